@@ -1,0 +1,83 @@
+"""Which row is the header, and what its columns are called."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median_low
+
+from ordeq_integrity.files.source import UnreadableError
+
+Row = Sequence[str]
+
+SAMPLE_ROWS = 200
+_TITLE_ROWS = 12
+
+
+def filled_width(row: Row) -> int:
+    """The number of cells up to the last that holds something; 0 for a blank row."""
+    width = len(row)
+    while width and not row[width - 1].strip():
+        width -= 1
+    return width
+
+
+def count_expected(row: Row, expected: Sequence[str]) -> int:
+    return len({_folded(cell) for cell in row} & {_folded(name) for name in expected})
+
+
+def find_header(rows: Sequence[Row], expected: Sequence[str]) -> int:
+    """The index of the row that names most expected columns, else of the first below any title."""
+    filled = [index for index, row in enumerate(rows) if filled_width(row)]
+    usual_width = median_low(filled_width(rows[index]) for index in filled[len(filled) // 2 :])
+    first_full = next(index for index in filled if filled_width(rows[index]) >= usual_width)
+
+    def is_title(index: int) -> bool:
+        # Lines of several cells are a title only if a blank line parts them from the table.
+        return index < first_full and (filled_width(rows[index]) == 1 or first_full - 1 not in filled)
+
+    def could_be_header(index: int) -> bool:
+        # Else the value "ID", deep in a table that has no column "id", would pass for the header.
+        rows_above = sum(filled_width(row) >= usual_width for row in rows[:index])
+        stands_out = index - 1 not in filled or any(name in rows[index] for name in expected)
+        return rows_above <= (5 if stands_out else 1)
+
+    named = max(filter(could_be_header, filled), key=lambda index: count_expected(rows[index], expected))
+    below_title = next((index for index in filled[:_TITLE_ROWS] if not is_title(index)), filled[0])
+    return max(below_title, named, key=lambda index: count_expected(rows[index], expected))
+
+
+def column_names(cells: Row, expected: Sequence[str], where: str | None = None) -> list[str]:
+    """Unique names, spelled as the caller expects them. A column with no name takes its number."""
+    names = [cell if cell in expected else cell.strip() or str(number) for number, cell in enumerate(cells, 1)]
+    for wanted in expected:
+        places = [place for place, name in enumerate(names) if name == wanted] or [
+            place for place, name in enumerate(names) if _folded(name) == _folded(wanted) and name not in expected
+        ]
+        if len(places) > 1:
+            numbers = " and ".join(str(place + 1) for place in places)
+            raise UnreadableError(f"columns {numbers} are each named {wanted!r}; rename all but one", where)
+        if places:
+            names[places[0]] = wanted
+    repeats = Counter(names)
+    # No copy keeps the bare name, so that nothing later picks one of them by accident.
+    for place, name in enumerate(names):
+        if repeats[name] > 1:
+            names[place] = f"{name} (column {place + 1})"
+    return names
+
+
+def numbered(width: int) -> list[str]:
+    return [str(number) for number in range(1, width + 1)]
+
+
+def too_many_cells(row: Row, width: int, where: str) -> UnreadableError:
+    found = filled_width(row)
+    return UnreadableError(
+        f"{found} cells in a table of {width} column{'s' * (width != 1)}, ending in {row[found - 1][:40]!r}; "
+        "quote a cell that holds the separator, name the extra column, or pass a title with --skip-lines (skip_lines=)",
+        where,
+    )
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
