@@ -1,0 +1,1 @@
+"""What a user declares: plain frozen data, checked for mistakes on the spot."""

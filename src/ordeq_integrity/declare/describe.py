@@ -1,0 +1,83 @@
+"""A rule in words, and as the start of its result."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import fields
+
+from ordeq_integrity.declare.rule import Rule
+from ordeq_integrity.result import Result
+from ordeq_integrity.text import counted, grouped, percent, shown
+
+_NULLS = {"allow": "Null keys are allowed.", "full": "Partly null keys are orphans.", "fail": "Null keys are orphans."}
+
+
+def default_name(rule: Rule, child: str, parents: Sequence[str]) -> str:
+    return re.sub(r"\W+", "_", "_".join([child, *rule.keys, *parents])).strip("_")
+
+
+def blank_result(name: str, rule: Rule, child: str, parents: Sequence[str]) -> Result:
+    """The result of a check that has not been evaluated."""
+    return Result(
+        name=name,
+        status="skipped",
+        description=rule.description,
+        child=child,
+        parents=list(parents),
+        on=list(rule.keys),
+        parent_on=list(rule.parent_keys),
+        rule=_in_words(rule, child, parents),
+        fingerprint=_fingerprint(rule, child, parents),
+        on_orphans=rule.on_orphans,
+        max_orphan_count=_plain(rule.count_limit),
+        max_orphan_percent=None if rule.max_orphan_percent is None else float(rule.max_orphan_percent),
+        min_child_count=_plain(rule.min_child_count),
+        max_child_count=_plain(rule.max_child_count),
+    )
+
+
+def limit_in_words(max_count: int | None, max_percent: float | None) -> str:
+    rows = [] if max_count is None else [counted(max_count, "row")]
+    return " and ".join(rows + ([] if max_percent is None else [percent(float(max_percent))]))
+
+
+def _plain(count: int | None) -> int | None:
+    return None if count is None else int(count)
+
+
+def _in_words(rule: Rule, child: str, parents: Sequence[str]) -> str:
+    where = "" if rule.where is None else f" where {rule.where}"
+    parent_where = "" if rule.parent_where is None else f" where {rule.parent_where}"
+    valid = f", valid at its {rule.at} ({' to '.join(rule.valid_between)})" if rule.valid_between else ""
+    sentences = [
+        f"Every {grouped(rule.keys)} in {child}{where} must exist as {grouped(rule.parent_keys)} "
+        f"in {' or '.join(parents)}{parent_where}{valid}.",
+        _NULLS[rule.nulls],
+    ]
+    if rule.grace is not None:
+        sentences.append(f"Orphans whose {rule.at} is younger than {rule.grace} are pending.")
+    if rule.on_orphans == "quarantine":
+        sentences.append("Orphans are set aside.")
+    if rule.on_orphans == "unknown":
+        sentences.append(f"Orphans get the key {grouped(map(shown, rule.unknown_values))}.")
+    limit = limit_in_words(rule.count_limit, rule.max_orphan_percent)
+    sentences.append(f"The limit on orphans is {limit}." if limit else "Orphans give a warning.")
+    if rule.bounds_children:
+        most = "or more" if rule.max_child_count is None else f"to {rule.max_child_count}"
+        sentences.append(f"Each parent must have {rule.min_child_count or 0} {most} children.")
+    return " ".join(sentences)
+
+
+def _fingerprint(rule: Rule, child: str, parents: Sequence[str]) -> str:
+    """Changes when the declaration's meaning does. Options left at their default add nothing."""
+    parts: list[object] = [child, *parents, rule.keys, rule.parent_keys]
+    for option in fields(Rule):
+        value = getattr(rule, option.name)
+        if option.name in ("on", "parent_on", "name", "description") or str(value) == str(option.default):
+            continue
+        parts += [option.name, str(value)]
+        # A Polars expression prints long lists abridged. One that holds a Python function does not serialize.
+        with suppress(Exception):
+            parts.append(value.meta.serialize())
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

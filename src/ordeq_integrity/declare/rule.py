@@ -1,0 +1,143 @@
+"""The options that `ForeignKey` and `check` share, and the mistakes that they refuse."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any, Literal, get_args
+
+from ordeq_integrity.errors import DeclarationError
+
+Nulls = Literal["allow", "full", "fail"]
+OnOrphans = Literal["fail", "warn", "quarantine", "unknown"]
+DuplicateParents = Literal["warn", "fail", "allow"]
+
+_COUNTS = ("max_orphan_count", "min_child_count", "max_child_count")
+_CHOICES = {"nulls": Nulls, "on_orphans": OnOrphans, "duplicate_parents": DuplicateParents}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Rule:
+    """A foreign key apart from its tables. `docs/reference.md` describes every option."""
+
+    on: str | Sequence[str]
+    parent_on: str | Sequence[str] | None = None
+    name: str | None = None
+    description: str | None = None
+    nulls: Nulls = "allow"
+    max_orphan_count: int | None = None
+    max_orphan_percent: float | None = None
+    on_orphans: OnOrphans = "fail"
+    unknown_key: Any = None
+    min_child_count: int | None = None
+    max_child_count: int | None = None
+    duplicate_parents: DuplicateParents = "warn"
+    where: Any = None
+    parent_where: Any = None
+    at: str | None = None
+    valid_between: Sequence[str] | None = None
+    grace: timedelta | None = None
+
+    def __post_init__(self) -> None:
+        for option in ("on", "parent_on", "valid_between", "unknown_key"):
+            if isinstance(value := getattr(self, option), list):
+                object.__setattr__(self, option, tuple(value))
+        if mistake := next(self._mistakes(), None):
+            raise DeclarationError(f"{self.name or f'the foreign key on {self.on!r}'}: {mistake}")
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return _as_tuple(self.on)
+
+    @property
+    def parent_keys(self) -> tuple[str, ...]:
+        return self.keys if self.parent_on is None else _as_tuple(self.parent_on)
+
+    @property
+    def unknown_values(self) -> tuple[Any, ...]:
+        return _as_tuple(self.unknown_key)
+
+    @property
+    def repairs(self) -> bool:
+        """Whether downstream nodes receive another child than the one checked."""
+        return self.on_orphans in ("quarantine", "unknown")
+
+    @property
+    def has_limit(self) -> bool:
+        return self.max_orphan_count is not None or self.max_orphan_percent is not None
+
+    @property
+    def count_limit(self) -> int | None:
+        return 0 if self.on_orphans == "fail" and not self.has_limit else self.max_orphan_count
+
+    @property
+    def bounds_children(self) -> bool:
+        return self.min_child_count is not None or self.max_child_count is not None
+
+    def _mistakes(self) -> Iterator[str]:
+        if self.name is not None and not (isinstance(self.name, str) and self.name.strip()):
+            yield "name must be some text"
+        if not isinstance(self.description, str | None):
+            yield "description must be text"
+        for option, choices in _CHOICES.items():
+            if (value := getattr(self, option)) not in get_args(choices):
+                yield f"{option} must be one of {', '.join(map(repr, get_args(choices)))}, not {value!r}"
+        yield from self._column_mistakes()
+        yield from self._limit_mistakes()
+        yield from self._time_mistakes()
+        yield from self._unknown_key_mistakes()
+
+    def _column_mistakes(self) -> Iterator[str]:
+        for option, columns in (("on", self.keys), ("parent_on", self.parent_keys)):
+            if not _are_names(columns):
+                yield f"{option} must be a column name, or a list of different column names"
+        if len(self.keys) != len(self.parent_keys):
+            yield f"on has {len(self.keys)} column(s), but parent_on has {len(self.parent_keys)}"
+        for option in ("where", "parent_where"):
+            value = getattr(self, option)
+            if not isinstance(value, str | None) and not type(value).__name__.endswith(
+                ("Expr", "Expression", "Column")
+            ):
+                yield f"{option} must be an expression or SQL text, not {type(value).__name__}"
+
+    def _limit_mistakes(self) -> Iterator[str]:
+        for option in _COUNTS:
+            value = getattr(self, option)
+            if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0):
+                yield f"{option} must be a whole number, 0 or more, not {value!r}"
+        share: Any = self.max_orphan_percent
+        if share is not None and (
+            isinstance(share, bool) or not isinstance(share, Real | Decimal) or not 0 <= float(share) <= 100
+        ):
+            yield f"max_orphan_percent must be a number from 0 to 100, not {share!r}"
+        if self.max_child_count is not None and (self.min_child_count or 0) > self.max_child_count:
+            yield f"min_child_count ({self.min_child_count}) is above max_child_count ({self.max_child_count})"
+
+    def _time_mistakes(self) -> Iterator[str]:
+        between = self.valid_between
+        if between is not None and not (isinstance(between, tuple) and len(between) == 2 and _are_names(between)):
+            yield "valid_between must be the parent's (from, to) columns"
+        if self.grace is not None and not (isinstance(self.grace, timedelta) and self.grace >= timedelta(0)):
+            yield f"grace must be a timedelta, 0 or more, not {self.grace!r}"
+        uses_time = between is not None or self.grace is not None
+        if uses_time and not isinstance(self.at, str):
+            yield "valid_between and grace need at=, the child's time column"
+        if self.at is not None and not uses_time:
+            yield "at= does nothing without valid_between or grace"
+
+    def _unknown_key_mistakes(self) -> Iterator[str]:
+        if (self.on_orphans == "unknown") != (self.unknown_key is not None):
+            yield "on_orphans='unknown' and unknown_key go together: give both or neither"
+        if self.unknown_key is not None:
+            values = self.unknown_values
+            if len(values) != len(self.keys) or any(value is None or value != value for value in values):
+                yield f"unknown_key needs {len(self.keys)} value(s), one for each key column, and none null"
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _are_names(columns: tuple[Any, ...]) -> bool:
+    return all(isinstance(column, str) and column for column in columns) and 0 < len(set(columns)) == len(columns)

@@ -1,0 +1,48 @@
+"""What a lookup offers, and the plain one, which joins in the table's own engine."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import narwhals.stable.v2 as nw
+
+from ordeq_integrity.evaluate.engines import INTERNAL, Frame
+
+VALID_FROM = f"{INTERNAL}from"
+VALID_TO = f"{INTERNAL}to"
+
+
+class Lookup(Protocol):
+    """Child columns have the types of the parent's keys. Flags are never null, and a null matches nothing."""
+
+    @property
+    def known_unique(self) -> bool:
+        """True only if no key repeats, and that is known at no further cost."""
+
+    def flag(self, child: Frame, columns: Sequence[str], name: str) -> Frame:
+        """Add column `name`: whether the parent has the row's key."""
+
+    def flag_valid(self, child: Frame, columns: Sequence[str], at: str, name: str) -> Frame:
+        """Add column `name`: whether the parent has the row's key with VALID_FROM <= `at` < VALID_TO."""
+
+
+class JoinLookup:
+    known_unique = False
+
+    def __init__(self, parent: Frame, keys: Sequence[str]) -> None:
+        self._parent = parent
+        self._keys = list(keys)
+
+    def flag(self, child: Frame, columns: Sequence[str], name: str) -> Frame:
+        # A left join is the anti-join that keeps every row, so that one pass serves all of a child's keys.
+        aliases = [f"{name}_{index}" for index in range(len(columns))]
+        known = self._parent.select(nw.col(key).alias(alias) for key, alias in zip(self._keys, aliases, strict=True))
+        known = known.unique().with_columns(nw.lit(True).alias(name))
+        joined = child.join(known, left_on=list(columns), right_on=aliases, how="left")
+        return joined.with_columns(nw.col(name).fill_null(False))
+
+    def flag_valid(self, child: Frame, columns: Sequence[str], at: str, name: str) -> Frame:
+        moments = child.select(*columns, at).unique()
+        versions = moments.join(self._parent, left_on=list(columns), right_on=self._keys, how="inner")
+        started = nw.col(VALID_FROM).is_null() | (nw.col(VALID_FROM) <= nw.col(at))
+        not_ended = nw.col(VALID_TO).is_null() | (nw.col(at) < nw.col(VALID_TO))
+        return JoinLookup(versions.filter(started & not_ended), [*columns, at]).flag(child, [*columns, at], name)

@@ -1,0 +1,172 @@
+"""The rule itself: which rows of a child are orphans, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, reduce
+from operator import and_, or_
+
+import narwhals.stable.v2 as nw
+
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.evaluate import engines, times
+from ordeq_integrity.evaluate.engines import INTERNAL, Frame
+from ordeq_integrity.evaluate.key_types import is_null, type_of
+from ordeq_integrity.evaluate.link import ChildKey, Link, Linker
+from ordeq_integrity.evaluate.lookup import lookup_in
+from ordeq_integrity.evaluate.lookup.polars_lookup import flag_elements
+from ordeq_integrity.evaluate.parent_keys import marked, reading
+from ordeq_integrity.evaluate.source import Source
+from ordeq_integrity.evaluate.task import Task
+from ordeq_integrity.result import NO_SUCH_KEY, NOT_VALID, NULL_KEY, PENDING, SET_ASIDE
+
+REASON = f"{INTERNAL}reason"
+_IDENTITY = f"{INTERNAL}identity"
+
+# Given references (rows with one key each), gives them back with whatever columns its condition needs.
+Test = Callable[[Frame], tuple[Frame, nw.Expr]]
+
+
+class Match:
+    """One task, bound to its tables. Several matches add their columns to one frame, so each has its own prefix."""
+
+    def __init__(self, task: Task, number: int) -> None:
+        self.task = task
+        self.rule = rule = task.rule
+        self.child = task.child
+        self._prefix = f"{INTERNAL}{number}_"
+        self.orphan = f"{self._prefix}orphan"
+        self.null = f"{self._prefix}null"
+        self.selected = None if rule.where is None else f"{self._prefix}selected"
+        with reading(self.child):
+            wanted = [*rule.keys, *([rule.at] if rule.at else [])]
+            self._columns = self.child.use(wanted, as_parent=False, filtered=rule.where is not None)
+        self.parent_columns = {parent: self._use_parent(parent) for parent in task.parents}
+        self.links: list[Link] = []
+        self._original_links: list[Link] = []
+
+    def _use_parent(self, parent: Source) -> tuple[str, ...]:
+        wanted = [*self.rule.parent_keys, *(self.rule.valid_between or ())]
+        if parent.before is not None:
+            self._use_parent(parent.before)
+        with reading(parent):
+            return parent.use(wanted, as_parent=True, filtered=self.rule.parent_where is not None)
+
+    def bind(self, linker: Linker) -> None:
+        """Read the parents. Called once every check has said which columns it uses."""
+        with reading(self.child):
+            self._prepared(self.child.frame)
+            for parent, columns in self.parent_columns.items():
+                self.links.append(linker.link(self.rule, self.key, parent, columns))
+                self._original_links.append(linker.link(self.rule, self.key, parent.before or parent, columns))
+
+    @cached_property
+    def key(self) -> ChildKey:
+        child, columns = self.child, self._columns[: len(self.rule.keys)]
+        lists = [name for name in columns if isinstance(child.schema[name], nw.List | nw.Array)]
+        if len(lists) > 1:
+            raise DeclarationError(f"a key can have one list column, but {child.name} has {' and '.join(lists)}")
+        types = [child.schema[name].inner if name in lists else child.schema[name] for name in columns]
+        types = [type_of(child.frame, name, dtype) for name, dtype in zip(columns, types, strict=True)]
+        time = times.time_column(child.frame, child.name, self._columns[-1]) if self.rule.at else None
+        if self.rule.grace is not None and time and time.dtype is not None and time.dtype.is_integer():
+            raise DeclarationError(f"grace needs a date or time, but {child.name}.{time.name} is {time.dtype}")
+        return ChildKey(child, columns, types, lists[0] if lists else None, time, f"{self._prefix}at")
+
+    def flag(self, frame: Frame) -> Frame:
+        """Add the columns `orphan`, `null` and `selected` to rows of the child."""
+        frame = self._prepared(frame)
+        if (quick := self._flag_plain_lists(frame)) is not None:
+            frame = quick
+        else:
+            frame = self._flag_rows(frame, self.unresolved, self.orphan)
+            frame = self._flag_rows(frame, lambda references: (references, self._null_parts(or_)), self.null)
+        if self.selected:
+            frame = frame.with_columns(nw.col(name) & nw.col(self.selected) for name in (self.orphan, self.null))
+        return frame
+
+    def unresolved(self, references: Frame) -> tuple[Frame, nw.Expr]:
+        return self._missing_from(references, self.links, at_the_time=True)
+
+    def explain(self, orphans: Frame) -> Frame:
+        """Add REASON to flagged rows."""
+        tests: dict[str, Test] = {}
+        if self.rule.nulls != "allow":
+            tests[NULL_KEY] = lambda references: (references, self._null_parts(or_) & ~self._exempt())
+        cascaded = self._lost_parents
+        if self.rule.valid_between or cascaded:
+            tests[NO_SUCH_KEY] = lambda rows: self._missing_from(rows, self._original_links, at_the_time=False)
+        if self.rule.valid_between and cascaded:
+            tests[NOT_VALID] = lambda rows: self._missing_from(rows, self._original_links, at_the_time=True)
+        reason = nw.lit(SET_ASIDE if cascaded else NOT_VALID if self.rule.valid_between else NO_SUCH_KEY)
+        for number, (text, test) in enumerate(reversed(tests.items())):
+            orphans = self._flag_rows(orphans, test, flag := f"{self._prefix}reason_{number}")
+            reason = nw.when(nw.col(flag)).then(nw.lit(text)).otherwise(reason)
+        orphans = orphans.with_columns(reason.alias(REASON))
+        if self.rule.grace is None:
+            return orphans
+        young = times.is_young(nw.col(self.key.at), self.key.at_type, self.rule.grace)
+        may_arrive = young & nw.col(REASON).is_in([NO_SUCH_KEY, NOT_VALID])
+        return orphans.with_columns(nw.when(may_arrive).then(nw.lit(PENDING)).otherwise(nw.col(REASON)).alias(REASON))
+
+    @property
+    def has_one_reason(self) -> bool:
+        return self.rule.nulls == "allow" and not self.rule.at and not self._lost_parents
+
+    @property
+    def _lost_parents(self) -> bool:
+        return any(now.parent is not then.parent for now, then in zip(self.links, self._original_links, strict=True))
+
+    def references(self, frame: Frame) -> Frame:
+        """One row for each key that a row refers to: a list gives one for each different element."""
+        if (name := self.key.list_column) is None:
+            return frame
+        if isinstance(dtype := self.child.schema[name], nw.Array):
+            frame = frame.with_columns(nw.col(name).cast(nw.List(dtype.inner)))
+        frame = frame.filter((nw.col(name).list.len() > 0).fill_null(True))
+        return frame.with_columns(nw.col(name).list.unique()).explode(name)
+
+    def _prepared(self, frame: Frame) -> Frame:
+        if self.selected:
+            frame = marked(frame, self.rule.where, self.selected, "where", self.child.name)
+        return self.key.time.add(frame, self.key.at) if self.key.time else frame
+
+    def _flag_rows(self, frame: Frame, test: Test, name: str) -> Frame:
+        """Add column `name`: whether any of the row's references meets the test."""
+        if self.key.list_column is None:
+            frame, condition = test(frame)
+            return frame.with_columns(condition.alias(name))
+        # Spark's rows have no number, so a row is known by its values.
+        columns = [*self.key.columns, *([self.key.at] if self.key.time else [])]
+        frame = frame.with_columns(nw.struct(*columns).alias(_IDENTITY))
+        references, condition = test(self.references(frame.select(*columns, _IDENTITY)))
+        met = lookup_in(references.filter(condition).select(_IDENTITY).unique(), [_IDENTITY])
+        return met.flag(frame, [_IDENTITY], name).drop(_IDENTITY)
+
+    def _flag_plain_lists(self, frame: Frame) -> Frame | None:
+        """Polars can look inside lists without unpacking them, where the list is the whole key."""
+        name = self.key.list_column
+        plain = all(link.conversions[0].is_identity and link.time is None for link in self.links)
+        if name is None or len(self.key.columns) > 1 or not plain or not engines.is_polars(frame):
+            return None
+        frame = flag_elements(frame, name, [link.parent.lookup for link in self.links], self.orphan, self.null)
+        if self.rule.nulls == "fail":
+            frame = frame.with_columns(nw.col(self.orphan) | nw.col(self.null))
+        return frame
+
+    def _missing_from(self, references: Frame, links: Sequence[Link], *, at_the_time: bool) -> tuple[Frame, nw.Expr]:
+        flags = [f"{self._prefix}found_{number}" for number in range(len(links))]
+        references = references.drop(*flags, strict=False)
+        for link, flag in zip(links, flags, strict=True):
+            references = link.flag(references, flag, at_the_time=at_the_time)
+        return references, ~reduce(or_, map(nw.col, flags)) & ~self._exempt()
+
+    def _exempt(self) -> nw.Expr:
+        """The keys that need no parent."""
+        if self.rule.nulls == "fail":
+            return nw.lit(False)
+        return self._null_parts(or_ if self.rule.nulls == "allow" else and_)
+
+    def _null_parts(self, combine: Callable[[nw.Expr, nw.Expr], nw.Expr]) -> nw.Expr:
+        parts = zip(self.key.columns, self.key.types, strict=True)
+        return reduce(combine, (is_null(engines.column(name), dtype) for name, dtype in parts))

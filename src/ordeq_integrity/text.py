@@ -1,0 +1,49 @@
+"""Users' values as text that is safe to print and shows what is really there."""
+
+import json
+from collections.abc import Iterable, Mapping
+
+_LONGEST_SHOWN = 200
+
+
+def printable(text: str) -> str:
+    """Spell out control and invisible characters, so that they are seen and do nothing."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def shown(value: object) -> str:
+    """One value. Text is quoted, so that its spaces are visible."""
+    if value is None:
+        return "null"
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, str) else str(value)
+    return printable(text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}...")
+
+
+def shown_key(key: Mapping[str, object]) -> str:
+    return grouped(shown(value) for value in key.values())
+
+
+def grouped(parts: Iterable[str]) -> str:
+    """`a` for one part, `(a, b)` for several."""
+    listed = list(parts)
+    return listed[0] if len(listed) == 1 else f"({', '.join(listed)})"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(value: float) -> str:
+    """Three significant digits, never rounded to 0% or 100%."""
+    for digits in range(3, 13):
+        text = f"{value:.{digits}g}"
+        if text != "100" or value == 100:
+            break
+    return f"{float(text):.12f}".rstrip("0").rstrip(".") + "%"
+
+
+def cause_of(error: BaseException) -> str:
+    """The gist of a library's error, without the query plan or stack that some append."""
+    return str(error).strip().split("\n\n")[0].replace("\n", " ")[:500] or type(error).__name__
