@@ -1,0 +1,35 @@
+"""Results as JUnit XML, for CI systems."""
+
+from collections import Counter
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from ordeq_integrity.present.message import describe, findings
+from ordeq_integrity.result import Result
+from ordeq_integrity.text import printable
+
+_ELEMENTS = {"fail": "failure", "error": "error", "skipped": "skipped"}
+
+
+def junit_xml(results: Sequence[Result]) -> bytes:
+    counts = Counter(result.status for result in results)
+    totals = {
+        "tests": len(results),
+        "failures": counts["fail"],
+        "errors": counts["error"],
+        "skipped": counts["skipped"],
+    }
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", {name: str(count) for name, count in totals.items()}, name="ordeq-integrity")
+    for result in results:
+        seconds = f"{result.query_duration_ms / 1000:.3f}"
+        case = SubElement(
+            suite, "testcase", classname=printable(result.child), name=printable(result.name), time=seconds
+        )
+        if result.status in _ELEMENTS:
+            message = printable(next(findings(result), result.status))
+            SubElement(case, _ELEMENTS[result.status], message=message).text = describe(result)
+        else:
+            SubElement(case, "system-out").text = describe(result)
+    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return document

@@ -1,0 +1,85 @@
+"""Places the tables and their keys. Graphviz sees only numbered boxes, never users' text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pygraphviz import AGraph
+
+from ordeq_integrity.result import Result
+from ordeq_integrity.text import printable
+
+# In pixels, for the page's monospace font.
+_CHARACTER_WIDTH = 7.9
+_LONGEST_LABEL = 32
+_POINTS_PER_INCH = 72
+
+
+@dataclass(frozen=True)
+class Box:
+    label: str
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+@dataclass(frozen=True)
+class Key:
+    # The result's place in the report.
+    index: int
+    result: Result
+    box: Box
+    from_child: str
+    to_parents: list[str]
+
+
+@dataclass(frozen=True)
+class Diagram:
+    width: float
+    height: float
+    tables: list[Box]
+    keys: list[Key]
+
+
+def lay_out(results: Sequence[Result]) -> Diagram:
+    graph = AGraph(directed=True, strict=False, rankdir="LR", nodesep=0.12, ranksep=0.55, nslimit=5, mclimit=0.5)
+    graph.node_attr.update(shape="box", fixedsize=True, label="")
+    graph.edge_attr.update(arrowhead="none")
+    labels: dict[str, str] = {}
+
+    def add_box(label: str, height: int) -> str:
+        node, label = str(len(labels)), printable(label)
+        labels[node] = label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
+        width = len(labels[node]) * _CHARACTER_WIDTH + 22
+        graph.add_node(node, width=width / _POINTS_PER_INCH, height=height / _POINTS_PER_INCH)
+        return node
+
+    names = dict.fromkeys(name for result in results for name in (result.child, *result.parents))
+    tables = {name: add_box(name, 36) for name in names}
+    # Two characters are left for the status sign.
+    keys = [add_box(f"  {', '.join(result.on)}", 22) for result in results]
+    for key, result in zip(keys, results, strict=True):
+        graph.add_edge(tables[result.child], key)
+        graph.add_edges_from((key, tables[parent]) for parent in result.parents)
+    graph.layout(prog="dot")
+
+    def box(node: str) -> Box:
+        placed = graph.get_node(node).attr
+        x, y = map(float, placed["pos"].split(","))
+        width, height = (float(placed[side]) * _POINTS_PER_INCH for side in ("width", "height"))
+        return Box(labels[node].strip(), x - width / 2, y - height / 2, width, height)
+
+    def curve(edge: tuple[str, str]) -> str:
+        start, *rest = graph.get_edge(*edge).attr["pos"].replace("\\\n", "").split()
+        return f"M{start} C{' '.join(rest)}"
+
+    *_, width, height = map(float, graph.graph_attr["bb"].split(","))
+    placed = [
+        Key(
+            *(index, result, box(key)),
+            from_child=curve((tables[result.child], key)),
+            to_parents=[curve((key, tables[parent])) for parent in result.parents],
+        )
+        for index, (key, result) in enumerate(zip(keys, results, strict=True))
+    ]
+    return Diagram(width, height, [box(node) for node in tables.values()], placed)

@@ -1,0 +1,1 @@
+"""What lands on disk: saved rows, the latest results and their history."""

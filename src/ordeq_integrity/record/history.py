@@ -1,0 +1,106 @@
+"""Reads stored results."""
+
+import json
+import os
+import sqlite3
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from ordeq_integrity.record.database import reading, timestamp, writing
+from ordeq_integrity.record.folder import ResultsFolder
+from ordeq_integrity.result import Result
+
+
+@dataclass(frozen=True)
+class Summary:
+    """By each check's latest result. `warn` counts as passing, and `error` as failing."""
+
+    checks: int
+    passing: int
+    failing: int
+    last_run: datetime | None
+
+
+@dataclass(frozen=True)
+class OrphanKey:
+    key: tuple[Any, ...]
+    first_seen: datetime
+    last_seen: datetime
+    resolved_at: datetime | None
+
+
+class History:
+    """The results recorded in a results folder. A history that cannot be read raises `OSError`."""
+
+    def __init__(self, output_dir: str | os.PathLike[str] | None = None) -> None:
+        self._folder = ResultsFolder(output_dir)
+
+    def summary(self) -> Summary:
+        latest = self.latest()
+        passing = sum(result.status in ("pass", "warn") for result in latest)
+        last_run = max((result.checked_at for result in latest), default=None)
+        return Summary(len(latest), passing, len(latest) - passing, last_run)
+
+    def latest(self) -> list[Result]:
+        """Each check's latest result, by name."""
+        with reading(self._folder) as database:
+            query = "SELECT result FROM checks JOIN results ON results.id = latest_result ORDER BY name"
+            return [_result(row) for row in database.execute(query)]
+
+    def results(self, name: str | None = None, *, limit: int = 100, offset: int = 0) -> list[Result]:
+        """A page of one check's results, or of every check's, newest first."""
+        if limit < 0 or offset < 0:
+            raise ValueError("limit and offset must be 0 or more")
+        with reading(self._folder) as database:
+            return [_result(row) for row in page_of_results(database, name, limit, offset)]
+
+    def count(self, name: str | None = None) -> int:
+        with reading(self._folder) as database:
+            query = "SELECT total(result_count) FROM checks WHERE :name IS NULL OR name = :name"
+            return int(database.execute(query, {"name": name}).fetchone()[0])
+
+    def keys(self, name: str) -> list[OrphanKey]:
+        """A check's orphan keys: the open ones, newest first, then the resolved ones."""
+        with reading(self._folder) as database:
+            rows = database.execute(
+                """SELECT key, first_seen, last_seen, resolved_at FROM orphan_keys JOIN checks ON id = check_id
+                WHERE name = ? ORDER BY resolved_at IS NOT NULL, first_seen DESC, key""",
+                [name],
+            )
+            time = datetime.fromisoformat
+            return [
+                OrphanKey(tuple(json.loads(key)), time(first), time(last), time(resolved) if resolved else None)
+                for key, first, last, resolved in rows
+            ]
+
+    def prune(self, older_than: timedelta) -> int:
+        """Delete older results, and the keys last seen before then. Returns how many results went."""
+        if older_than < timedelta(0):
+            raise ValueError("older_than must be 0 or more")
+        if not self._folder.history.exists():
+            return 0
+        cutoff = [timestamp(datetime.now(UTC) - older_than)]
+        with writing(self._folder) as database:
+            deleted = database.execute("DELETE FROM results WHERE checked_at < ?", cutoff).rowcount
+            database.execute("DELETE FROM orphan_keys WHERE last_seen < ?", cutoff)
+            database.execute(
+                """UPDATE checks SET (result_count, latest_result) =
+                (SELECT count(*), max(id) FROM results WHERE check_id = checks.id)"""
+            )
+            database.execute("UPDATE checks SET keys_fingerprint = NULL WHERE result_count = 0")
+            return deleted
+
+
+def page_of_results(
+    database: sqlite3.Connection, name: str | None, limit: int, offset: int, columns: str = "result"
+) -> list[sqlite3.Row]:
+    of_check = "" if name is None else "WHERE check_id = (SELECT id FROM checks WHERE name = :name)"
+    # The offset is skipped within the index, without reading the results.
+    page = f"SELECT id FROM results {of_check} ORDER BY id DESC LIMIT :limit OFFSET :offset"
+    query = f"SELECT {columns} FROM results WHERE id IN ({page}) ORDER BY id DESC"
+    return database.execute(query, {"name": name, "limit": limit, "offset": offset}).fetchall()
+
+
+def _result(row: sqlite3.Row) -> Result:
+    return Result.from_dict(json.loads(row["result"]))
