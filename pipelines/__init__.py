@@ -1,0 +1,1 @@
+"""The example pipeline: revenue of a small chain of kiosks."""

@@ -1,0 +1,40 @@
+"""Runs the example. The one change from a plain Ordeq program is where `run` comes from."""
+
+import argparse
+import logging
+import sys
+from pathlib import Path
+
+import catalog
+from ordeq_integrity import DeclarationError, IntegrityError, run
+from pipelines import revenue
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m pipelines", description="Kiosk revenue, guarded by foreign keys.")
+    batch = parser.add_mutually_exclusive_group()
+    batch.add_argument("--orders", type=Path, metavar="CSV", help="use your own orders file")
+    batch.add_argument(
+        "--bad-batch",
+        dest="orders",
+        action="store_const",
+        const=catalog.DATA / "orders_s04.csv",
+        help="use store S04's batch, which has an unknown product",
+    )
+    orders = parser.parse_args().orders
+
+    logging.basicConfig(format="%(message)s", stream=sys.stdout)
+    logging.getLogger("ordeq_integrity").setLevel(logging.INFO)
+    logging.getLogger("ordeq.preview").setLevel(logging.ERROR)
+    catalog.OUTPUT.mkdir(exist_ok=True)
+    try:
+        run(revenue, io={catalog.orders: catalog.orders_in(orders)} if orders else None)
+    except (IntegrityError, DeclarationError, ValueError) as error:
+        print(f"\n{error}\nThe run stopped, and wrote no aggregate.", file=sys.stderr)
+        return 2 if isinstance(error, DeclarationError) else 1
+    print(f"\nWrote the aggregates to {catalog.OUTPUT}/")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

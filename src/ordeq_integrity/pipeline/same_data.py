@@ -1,0 +1,92 @@
+"""Tells when different IO objects stand for the same data, which Ordeq does not."""
+
+import os
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import is_dataclass
+from pathlib import PurePath
+
+from ordeq import Input, Output
+
+from ordeq_integrity.pipeline import ordeq_private
+from ordeq_integrity.pipeline.ordeq_private import AnyIO
+
+# Fields and load options that pick one table from a file that holds several.
+_PARTS = ("sheet", "sheet_name", "sheet_id", "table", "table_name", "query", "key")
+
+
+class SameData:
+    """An index of IOs by the places they point to."""
+
+    def __init__(self, ios: Iterable[AnyIO]) -> None:
+        self._by_place: dict[Hashable, dict[AnyIO, None]] = {}
+        for io in dict.fromkeys(ios):
+            for place in _places(io):
+                self._by_place.setdefault(place, {})[io] = None
+            self._by_place.setdefault(_made_with(io), {})[io] = None
+
+    def as_in(self, target: object) -> list[AnyIO]:
+        """The indexed IOs with the data of `target`, which is an IO or a resource."""
+        if not isinstance(target, Input | Output):
+            places = [target, *([(_path(target), ())] if isinstance(target, str | PurePath) else [])]
+            return [io for place in places for io in self._by_place.get(place, ())]
+        found = {io: None for place in _places(target) for io in self._by_place.get(place, ())}
+        found |= {io: None for io in self._by_place.get(_made_with(target), ()) if _are_twins(io, target)}
+        return list(found)
+
+
+def load_alike(one: AnyIO, other: AnyIO) -> bool:
+    """Whether the two give the same frame, so that one load can serve both."""
+    options = [_plain(ordeq_private.load_options_of(io)) for io in (one, other)]
+    return one is other or (_made_with(one) == _made_with(other) and options[0] == options[1])
+
+
+def wrapped_by(io: AnyIO) -> Iterator[AnyIO]:
+    """The IOs that `io` loads or saves through."""
+    for value in ordeq_private.own_fields(io).values() if not ordeq_private.is_in_memory(io) else ():
+        for each in (
+            value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+        ):
+            if isinstance(each, Input | Output):
+                yield each
+                yield from wrapped_by(each)
+
+
+def _places(io: AnyIO) -> list[Hashable]:
+    places: list[Hashable] = [io, ordeq_private.resource_of(io)]
+    settings = ordeq_private.own_fields(io) | ordeq_private.load_options_of(io)
+    if isinstance(path := settings.get("path"), str | os.PathLike):
+        places.append((_path(path), _part(io)))
+    return places
+
+
+def _part(io: AnyIO) -> tuple[str, ...]:
+    settings = ordeq_private.own_fields(io) | ordeq_private.load_options_of(io)
+    return tuple(str(settings[name]) for name in _PARTS if settings.get(name) is not None)
+
+
+def _path(path: str | os.PathLike[str]) -> str:
+    return str(path) if "://" in str(path) else os.path.realpath(os.path.expanduser(path))  # noqa: PTH111
+
+
+def _made_with(io: AnyIO) -> Hashable:
+    fields = ordeq_private.own_fields(io)
+    if isinstance(fields.get("path"), str | os.PathLike):
+        fields["path"] = _path(fields["path"])
+    return type(io), _plain(fields)
+
+
+def _plain(settings: dict[str, object]) -> Hashable:
+    """Simple values by value, and the rest, such as connections, by identity."""
+    return frozenset(
+        (name, value if isinstance(value, str | int | float | PurePath | None) else id(value))
+        for name, value in settings.items()
+    )
+
+
+def _are_twins(one: AnyIO, other: AnyIO) -> bool:
+    """For two IOs made with the same fields: a copy and its original, or two that name the same thing."""
+    fields = ordeq_private.own_fields(one).values()
+    if _part(one) != _part(other) or (ordeq_private.is_in_memory(one) and not fields):
+        return False
+    names_something = is_dataclass(one) and any(isinstance(value, str | PurePath) for value in fields)
+    return names_something or ordeq_private.is_copy(one) or ordeq_private.is_copy(other)
