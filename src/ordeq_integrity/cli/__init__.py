@@ -1,0 +1,39 @@
+"""The `ordeq-integrity` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import io
+import sys
+from pathlib import Path
+
+import typer
+
+from ordeq_integrity.cli import check, discover, history, inspect, keys, report, run, serve
+from ordeq_integrity.cli.output import ERROR, complain
+from ordeq_integrity.errors import CheckError
+
+app = typer.Typer(
+    help="""Foreign keys for Ordeq pipelines. Exit status: 0 for pass or warn, 1 for a failed check, 2 for an error.
+
+    \b
+    Example:
+      ordeq-integrity check orders.csv products.csv --on product_id
+    """,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (run.run, check.check, inspect.inspect, history.history, report.report, discover.discover, serve.serve):
+    app.command()(command)
+app.add_typer(keys.app, name="keys")
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # As with `python -m`, the user's modules are found in the current folder.
+    sys.path[0] = str(Path.cwd())
+    try:
+        app(prog_name="ordeq-integrity")
+    except (CheckError, OSError) as error:
+        complain(str(error))
+        sys.exit(ERROR)

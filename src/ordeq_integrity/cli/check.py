@@ -1,0 +1,102 @@
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from ordeq_integrity.cli.options import Checks, Json, Junit, NoHistory, Null, Out, duration
+from ordeq_integrity.cli.output import finish, progress
+from ordeq_integrity.declare.rule import DuplicateParents, Nulls, OnOrphans, Rule
+
+_READING = ("separator", "encoding", "skip_lines", "sheet")
+_AS_GIVEN = (
+    *("name", "description", "nulls", "max_orphan_count", "max_orphan_percent", "on_orphans", "min_child_count"),
+    *("max_child_count", "duplicate_parents", "where", "parent_where", "at", "grace"),
+)
+_LISTS = ("on", "parent_on", "valid_between", "unknown_key")
+
+
+def _flag(metavar: str | None, text: str, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, **more)
+
+
+def check(
+    context: typer.Context,
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="CHILD PARENT...", help="The key may be in any of the parents.")
+    ] = None,
+    on: Annotated[str | None, _flag("A[,B]", "The child's key columns.")] = None,
+    parent_on: Annotated[str | None, _flag("X[,Y]", "The parent's key columns, if named otherwise.")] = None,
+    checks: Checks = None,
+    name: Annotated[str | None, _flag("TEXT", "The check's name in results and history.")] = None,
+    description: Annotated[str | None, _flag("TEXT", "Shown with a failure.")] = None,
+    nulls: Annotated[Nulls, _flag(None, "full: a partly null key is an orphan. fail: any null key is.")] = "allow",
+    max_orphan_count: Annotated[int | None, _flag("N", "Tolerate this many orphan rows.")] = None,
+    max_orphan_percent: Annotated[float | None, _flag("P", "Tolerate this share of rows, 0 to 100.")] = None,
+    on_orphans: Annotated[OnOrphans, _flag(None, "All but fail only warn, within any limits.")] = "fail",
+    unknown_key: Annotated[str | None, _flag("K[,L]", "With --on-orphans unknown.")] = None,
+    min_child_count: Annotated[int | None, _flag("N", "The fewest children that a parent may have.")] = None,
+    max_child_count: Annotated[int | None, _flag("N", "The most children that a parent may have.")] = None,
+    duplicate_parents: Annotated[DuplicateParents, _flag(None, "What a repeated parent key gives.")] = "warn",
+    where: Annotated[str | None, _flag("SQL", "Check only these child rows: \"kind = 'sale'\".")] = None,
+    parent_where: Annotated[str | None, _flag("SQL", "Only these parent rows count.")] = None,
+    at: Annotated[str | None, _flag("COLUMN", "The child's time, for the next two.")] = None,
+    valid_between: Annotated[str | None, _flag("FROM,TO", "The parent's columns that bound a version.")] = None,
+    grace: Annotated[timedelta | None, _flag("AGE", "Younger orphans are pending: 30m, 2d.", parser=duration)] = None,
+    null: Null = None,
+    no_header: Annotated[bool, typer.Option("--no-header", help="The columns are 1, 2, ...")] = False,
+    separator: Annotated[str | None, _flag("CHAR", "The separator of both files.")] = None,
+    encoding: Annotated[str | None, _flag("NAME", "The encoding of both files.")] = None,
+    skip_lines: Annotated[int | None, _flag("N", "Lines above the header in both files.")] = None,
+    sheet: Annotated[str | None, _flag("NAME", "The sheet in both workbooks.")] = None,
+    parent_separator: Annotated[str | None, _flag("CHAR", "For the parent alone.")] = None,
+    parent_encoding: Annotated[str | None, _flag("NAME", "For the parent alone.")] = None,
+    parent_skip_lines: Annotated[int | None, _flag("N", "For the parent alone.")] = None,
+    parent_sheet: Annotated[str | None, _flag("NAME", "For the parent alone.")] = None,
+    out: Out = None,
+    as_json: Json = False,
+    junit: Junit = None,
+    no_history: NoHistory = False,
+) -> None:
+    """Check two files, or the checks that a module declares.
+
+    Reads delimited text, Parquet, JSON Lines and Excel. Keys are compared as they are written.
+
+    \b
+    Examples:
+      ordeq-integrity check orders.csv products.xlsx --on product_id
+      ordeq-integrity check flights.csv.gz airports.csv --on dest --parent-on faa --null NA
+      ordeq-integrity check --checks pipelines.checks
+    """
+    if checks and not (files or on):
+        _check_declared(checks, out, as_json, junit, no_history)
+    if checks or not on or not files or len(files) < 2:
+        raise typer.BadParameter("give CHILD PARENT --on COLUMN, or else --checks MODULE")
+    from ordeq_integrity.cli.check_files import check_files
+    from ordeq_integrity.record.folder import ResultsFolder
+    from ordeq_integrity.record.recorder import Recorder
+
+    given = context.params
+    lists: dict[str, Any] = {
+        option: [part.strip() for part in given[option].split(",")] for option in _LISTS if given[option]
+    }
+    rule = Rule(**{option: given[option] for option in _AS_GIVEN}, **lists)
+    child = {"null": null or (), "header": not no_header} | {option: given[option] for option in _READING}
+    parent = child | {option: given[f"parent_{option}"] for option in _READING if given[f"parent_{option}"] is not None}
+    with progress(f"Checking {files[0]}") as show:
+        outcome = check_files(rule, files[0], files[1:], child, parent)
+        show("Saving the results")
+        result = Recorder(ResultsFolder(out), history=not no_history).record(outcome)
+    raise typer.Exit(finish([result], result.to_dict() if as_json else None, junit))
+
+
+def _check_declared(modules: list[str], out: Path | None, as_json: bool, junit: Path | None, quiet: bool) -> NoReturn:
+    from ordeq_integrity.cli.program import run_program
+    from ordeq_integrity.pipeline.launch import Launch
+    from ordeq_integrity.pipeline.runner import run
+
+    def evaluate_all() -> None:
+        with progress("Checking"):
+            run(save="none")
+
+    run_program(evaluate_all, Launch(modules, out, history=not quiet), as_json=as_json, junit=junit)

@@ -1,0 +1,101 @@
+"""Printing to a terminal or a pipe. Users' text is never read as markup or control codes."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from ordeq_integrity.text import printable
+
+if TYPE_CHECKING:
+    from ordeq_integrity.result import Result
+
+FAILED, ERROR = 1, 2
+_COLOURS = {"pass": "blue", "warn": "yellow", "fail": "red", "error": "magenta"}
+
+
+def complain(message: str) -> None:
+    typer.echo("error: " + "\n".join(map(printable, message.split("\n"))), err=True)
+
+
+def print_json(document: object) -> None:
+    typer.echo(json.dumps(document, indent=2))
+
+
+def print_result(result: Result, *, err: bool = False) -> None:
+    from ordeq_integrity.present.message import describe
+
+    status, rest = describe(result).split(" ", 1)
+    colour = _COLOURS.get(result.status)
+    typer.echo(f"{typer.style(status, fg=colour, bold=True)} {rest}", err=err or result.status == "error")
+
+
+def finish(results: Sequence[Result], document: object | None, junit: Path | None) -> int:
+    """Print a run's results, or `document` as JSON in their place, and give the exit status."""
+    from ordeq_integrity.present.message import tally
+
+    for result in results:
+        if document is None or result.error:
+            print_result(result, err=document is not None)
+    if document is not None:
+        print_json(document)
+    elif len(results) > 1:
+        typer.echo(tally(results))
+    statuses = {result.status for result in results}
+    if junit:
+        from ordeq_integrity.present.junit import junit_xml
+        from ordeq_integrity.record.folder import replacing
+
+        try:
+            with replacing(junit) as partial:
+                partial.write_bytes(junit_xml(results))
+        except OSError as error:
+            complain(f"{junit} could not be written: {error}")
+            statuses.add("error")
+    return FAILED if "fail" in statuses else ERROR if "error" in statuses else 0
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    listed = list(rows)
+    table = Table(box=None, pad_edge=False)
+    for index, header in enumerate(headers):
+        is_number = bool(listed) and all(isinstance(row[index], int | None) for row in listed)
+        table.add_column(Text(printable(header)), justify="right" if is_number else "left", overflow="fold")
+    for row in listed:
+        table.add_row(*(Text(_cell(cell), style=_COLOURS.get(str(cell), "")) for cell in row))
+    if title:
+        typer.secho(f"\n{printable(title)}", bold=True)
+    # In a pipe, a row stays on one line.
+    Console(width=None if sys.stdout.isatty() else 1_000_000).print(table)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    return "" if value is None else f"{value:,}" if isinstance(value, int) else printable(str(value))
+
+
+@contextmanager
+def progress(doing: str) -> Iterator[Callable[[str], None]]:
+    """On a terminal, shows what is being done and for how long. Gives a function that changes the text."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as shown:
+        task = shown.add_task(printable(doing))
+        yield lambda text: shown.update(task, description=printable(text))

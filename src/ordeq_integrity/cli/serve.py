@@ -1,0 +1,47 @@
+import os
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from ordeq_integrity.cli.options import Out
+from ordeq_integrity.errors import DeclarationError
+
+
+def serve(
+    catalogs: Annotated[list[str], typer.Argument(metavar="CATALOG_MODULE...", help="Each is served as an asset.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8000,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Beyond loopback, put TLS in front.")] = "127.0.0.1",
+    out: Out = None,
+) -> None:
+    """Serve the HTTP API, and run stored checks when they are due.
+
+    \b
+    Example:
+      ordeq-integrity serve catalog --port 8000
+    """
+    if not (find_spec("fastapi") and find_spec("uvicorn")):
+        raise DeclarationError("serve needs the extra `server`; from the project's folder: pip install '.[server]'")
+    import socket
+
+    import uvicorn
+
+    from ordeq_integrity.cli.program import importing
+    from ordeq_integrity.pipeline.catalogs import Catalog
+    from ordeq_integrity.pipeline.collect import import_named
+    from ordeq_integrity.record.api_keys import ADMIN_KEY_SETTING, list_keys
+    from ordeq_integrity.record.folder import ResultsFolder
+    from ordeq_integrity.server.app import create_app
+
+    folder, admin_key = ResultsFolder(out), os.environ.get(ADMIN_KEY_SETTING, "").strip()
+    with importing():
+        app = create_app([Catalog(import_named(name)) for name in catalogs], folder, admin_key)
+    if all(key["revoked_at"] for key in list_keys(folder)) and not admin_key:
+        command = f"ordeq-integrity keys create --scope admin{f' --out {out}' if out else ''}"
+        typer.echo(f"There is no API key, so every request is refused. Run `{command}`, or set {ADMIN_KEY_SETTING}.")
+    with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
+        # Connections inherit this. Without it, each response waits for the client's delayed acknowledgement.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        address = f"[{host}]" if ":" in host else host
+        typer.echo(f"Serving {', '.join(catalogs)} at http://{address}:{listener.getsockname()[1]}/api/v1")
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

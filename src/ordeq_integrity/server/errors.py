@@ -1,0 +1,60 @@
+"""Every refusal, in the one documented envelope."""
+
+import logging
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from ordeq_integrity.record.database import HistoryError
+from ordeq_integrity.server.schemas import respond
+
+logger = logging.getLogger("ordeq_integrity")
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, code: str, message: str, **details: Any) -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = {"error": {"code": code, "message": message, "details": details}}
+
+    def response(self) -> Response:
+        response = respond(self.body, self.status)
+        if self.status == HTTPStatus.UNAUTHORIZED:
+            response.headers["WWW-Authenticate"] = "Bearer"
+        return response
+
+
+def invalid(field: str, message: str) -> ApiError:
+    return ApiError(400, "VALIDATION_ERROR", message, field=field)
+
+
+def unavailable(error: HistoryError) -> ApiError:
+    logger.error("%s", error)
+    return ApiError(503, "HISTORY_UNAVAILABLE", "The history database cannot be used; the server's log says why.")
+
+
+def handle_errors(app: FastAPI) -> None:
+    @app.exception_handler(ApiError)
+    async def refused(_: Request, error: ApiError) -> Response:
+        return error.response()
+
+    @app.exception_handler(HistoryError)
+    async def no_history(_: Request, error: HistoryError) -> Response:
+        return unavailable(error).response()
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(_: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        field = [part for part in first["loc"] if isinstance(part, str)][:2][-1]
+        return invalid(field, f"{field}: {first['msg']}").response()
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(_: Request, error: HTTPException) -> Response:
+        if error.status_code == HTTPStatus.BAD_REQUEST:
+            return invalid("body", error.detail).response()
+        response = ApiError(error.status_code, HTTPStatus(error.status_code).name, error.detail).response()
+        response.headers.update(error.headers or {})
+        return response
