@@ -96,9 +96,8 @@ class Rule:
             yield f"on has {len(self.keys)} column(s), but parent_on has {len(self.parent_keys)}"
         for option in ("where", "parent_where"):
             value = getattr(self, option)
-            if not isinstance(value, str | None) and not type(value).__name__.endswith(
-                ("Expr", "Expression", "Column")
-            ):
+            is_expression = hasattr(type(value), "alias") and not hasattr(type(value), "__len__")
+            if not (is_expression or isinstance(value, str | None)):
                 yield f"{option} must be an expression or SQL text, not {type(value).__name__}"
 
     def _limit_mistakes(self) -> Iterator[str]:

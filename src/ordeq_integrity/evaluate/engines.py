@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -15,6 +18,9 @@ Frame: TypeAlias = nw.LazyFrame[Any]
 INTERNAL = "__integrity_"
 ROW = f"{INTERNAL}row"
 MOST_KEYS_MOVED = 5_000_000
+# A panic in Polars is no `Exception`.
+FAULTS = (Exception, pl.exceptions.PanicException)
+_NOT_IN_POLARS = re.compile(r"\b(?:INTERVAL|BIT|BIGNUM|UNION|VARIANT|TIME WITH TIME ZONE)\b")
 
 
 def is_polars(frame: Frame) -> bool:
@@ -80,8 +86,26 @@ def fetch(frame: Frame, *, whole_rows: bool = False) -> pl.DataFrame:
     if is_polars(frame):
         query: pl.LazyFrame = frame.to_native()
         return query.collect(optimizations=pl.QueryOptFlags(projection_pushdown=not whole_rows))
+    if frame.implementation.is_duckdb():
+        frame = wrap(for_polars(frame.to_native()))
     rows: pl.DataFrame = frame.collect(backend="polars").to_native()
     return rows
+
+
+def for_polars(relation: Any) -> Any:
+    """A DuckDB relation with the types that Polars cannot import as text."""
+    from duckdb import SQLExpression
+
+    return relation.select(
+        *(
+            SQLExpression(f"#{number}{'::varchar' if _NOT_IN_POLARS.search(str(dtype)) else ''}").alias(name)
+            for number, name, dtype in _numbered(relation)
+        )
+    )
+
+
+def _numbered(relation: Any) -> Iterator[tuple[int, str, Any]]:
+    return zip(count(1), relation.columns, relation.dtypes)
 
 
 def row_count(frame: Frame) -> int:
@@ -93,7 +117,12 @@ def pin(frame: Frame) -> Frame:
     if is_polars(frame):
         return wrap(fetch(frame))
     if frame.implementation.is_duckdb():
-        return wrap(_to_duckdb(frame.to_native().to_arrow_table(), frame.to_native()))
+        from duckdb import SQLExpression
+
+        relation = frame.to_native()
+        # Arrow has no UUID or enum, so each column gets its type back.
+        typed = (SQLExpression(f"#{number}").cast(dtype).alias(name) for number, name, dtype in _numbered(relation))
+        return wrap(_to_duckdb(relation.to_arrow_table(), relation).select(*typed))
     return wrap(frame.to_native().localCheckpoint())
 
 

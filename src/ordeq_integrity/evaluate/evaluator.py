@@ -8,6 +8,7 @@ from typing import Any
 
 from ordeq_integrity.evaluate import repair
 from ordeq_integrity.evaluate.cascade import cascade
+from ordeq_integrity.evaluate.engines import FAULTS
 from ordeq_integrity.evaluate.link import Linker
 from ordeq_integrity.evaluate.match import Match
 from ordeq_integrity.evaluate.outcome import outcome_of
@@ -30,7 +31,7 @@ class Evaluation:
         started = perf_counter()
         try:
             yield
-        except Exception as error:
+        except FAULTS as error:
             self.outcomes |= {task: Outcome.of_error(task.blank_result(), error) for task in tasks}
         for task in tasks:
             self._seconds[task] = self._seconds.get(task, 0) + (perf_counter() - started) / len(tasks)

@@ -56,12 +56,13 @@ class Link:
         parts = zip(self.conversions, self.child.columns, aliases, strict=True)
         return frame.with_columns(convert(engines.column(key)).alias(alias) for convert, key, alias in parts), aliases
 
-    def flag(self, frame: Frame, name: str, *, at_the_time: bool) -> Frame:
+    def flag(self, frame: Frame, name: str, among: Frame, *, at_the_time: bool) -> Frame:
         frame, keys = self.with_keys(frame)
         if self.time is None or not at_the_time:
             return self.parent.lookup.flag(frame, keys, name).drop(*keys)
         at = nw.lit(None, self.time) if self.child.at_type is None else nw.col(self.child.at).cast(self.time)
-        return self.parent.lookup.flag_valid(frame.with_columns(at.alias(_AT)), keys, _AT, name).drop(*keys, _AT)
+        frame, among = (each.with_columns(at.alias(_AT)) for each in (frame, self.with_keys(among)[0]))
+        return self.parent.lookup.flag_valid(frame, keys, _AT, name, among).drop(*keys, _AT)
 
 
 @dataclass

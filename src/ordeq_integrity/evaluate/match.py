@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import and_, or_
 
 import narwhals.stable.v2 as nw
@@ -24,7 +24,8 @@ REASON = f"{INTERNAL}reason"
 _IDENTITY = f"{INTERNAL}identity"
 
 # Given references (rows with one key each), gives them back with whatever columns its condition needs.
-Test = Callable[[Frame], tuple[Frame, nw.Expr]]
+# The second frame holds the same references without any joins: see `Lookup.flag_valid`.
+Test = Callable[[Frame, Frame], tuple[Frame, nw.Expr]]
 
 
 class Match:
@@ -75,32 +76,33 @@ class Match:
 
     def flag(self, frame: Frame) -> Frame:
         """Add the columns `orphan`, `null` and `selected` to rows of the child."""
-        frame = self._prepared(frame)
+        frame, plain = self._prepared(frame), self._timed(self.child.frame)
         if (quick := self._flag_plain_lists(frame)) is not None:
             frame = quick
         else:
-            frame = self._flag_rows(frame, self.unresolved, self.orphan)
-            frame = self._flag_rows(frame, lambda references: (references, self._null_parts(or_)), self.null)
+            frame = self._flag_rows(frame, plain, self.unresolved, self.orphan)
+            frame = self._flag_rows(frame, plain, lambda references, _: (references, self._null_parts(or_)), self.null)
         if self.selected:
             frame = frame.with_columns(nw.col(name) & nw.col(self.selected) for name in (self.orphan, self.null))
         return frame
 
-    def unresolved(self, references: Frame) -> tuple[Frame, nw.Expr]:
-        return self._missing_from(references, self.links, at_the_time=True)
+    def unresolved(self, references: Frame, among: Frame) -> tuple[Frame, nw.Expr]:
+        return self._missing_from(references, among, self.links, at_the_time=True)
 
     def explain(self, orphans: Frame) -> Frame:
         """Add REASON to flagged rows."""
         tests: dict[str, Test] = {}
         if self.rule.nulls != "allow":
-            tests[NULL_KEY] = lambda references: (references, self._null_parts(or_) & ~self._exempt())
+            tests[NULL_KEY] = lambda references, _: (references, self._null_parts(or_) & ~self._exempt())
         cascaded = self._lost_parents
         if self.rule.valid_between or cascaded:
-            tests[NO_SUCH_KEY] = lambda rows: self._missing_from(rows, self._original_links, at_the_time=False)
+            tests[NO_SUCH_KEY] = partial(self._missing_from, links=self._original_links, at_the_time=False)
         if self.rule.valid_between and cascaded:
-            tests[NOT_VALID] = lambda rows: self._missing_from(rows, self._original_links, at_the_time=True)
+            tests[NOT_VALID] = partial(self._missing_from, links=self._original_links, at_the_time=True)
         reason = nw.lit(SET_ASIDE if cascaded else NOT_VALID if self.rule.valid_between else NO_SUCH_KEY)
+        plain = orphans
         for number, (text, test) in enumerate(reversed(tests.items())):
-            orphans = self._flag_rows(orphans, test, flag := f"{self._prefix}reason_{number}")
+            orphans = self._flag_rows(orphans, plain, test, flag := f"{self._prefix}reason_{number}")
             reason = nw.when(nw.col(flag)).then(nw.lit(text)).otherwise(reason)
         orphans = orphans.with_columns(reason.alias(REASON))
         if self.rule.grace is None:
@@ -129,19 +131,23 @@ class Match:
     def _prepared(self, frame: Frame) -> Frame:
         if self.selected:
             frame = marked(frame, self.rule.where, self.selected, "where", self.child.name)
+        return self._timed(frame)
+
+    def _timed(self, frame: Frame) -> Frame:
         return self.key.time.add(frame, self.key.at) if self.key.time else frame
 
-    def _flag_rows(self, frame: Frame, test: Test, name: str) -> Frame:
+    def _flag_rows(self, frame: Frame, plain: Frame, test: Test, name: str) -> Frame:
         """Add column `name`: whether any of the row's references meets the test."""
         if self.key.list_column is None:
-            frame, condition = test(frame)
+            frame, condition = test(frame, plain)
             return frame.with_columns(condition.alias(name))
         # Spark's rows have no number, so a row is known by its values.
         columns = [*self.key.columns, *([self.key.at] if self.key.time else [])]
-        frame = frame.with_columns(nw.struct(*columns).alias(_IDENTITY))
-        references, condition = test(self.references(frame.select(*columns, _IDENTITY)))
+        identity = nw.struct(*columns).alias(_IDENTITY)
+        unpacked = self.references(plain.select(*columns, identity))
+        references, condition = test(unpacked, unpacked)
         met = lookup_in(references.filter(condition).select(_IDENTITY).unique(), [_IDENTITY])
-        return met.flag(frame, [_IDENTITY], name).drop(_IDENTITY)
+        return met.flag(frame.with_columns(identity), [_IDENTITY], name).drop(_IDENTITY)
 
     def _flag_plain_lists(self, frame: Frame) -> Frame | None:
         """Polars can look inside lists without unpacking them, where the list is the whole key."""
@@ -154,11 +160,13 @@ class Match:
             frame = frame.with_columns(nw.col(self.orphan) | nw.col(self.null))
         return frame
 
-    def _missing_from(self, references: Frame, links: Sequence[Link], *, at_the_time: bool) -> tuple[Frame, nw.Expr]:
+    def _missing_from(
+        self, references: Frame, among: Frame, links: Sequence[Link], *, at_the_time: bool
+    ) -> tuple[Frame, nw.Expr]:
         flags = [f"{self._prefix}found_{number}" for number in range(len(links))]
         references = references.drop(*flags, strict=False)
         for link, flag in zip(links, flags, strict=True):
-            references = link.flag(references, flag, at_the_time=at_the_time)
+            references = link.flag(references, flag, among, at_the_time=at_the_time)
         return references, ~reduce(or_, map(nw.col, flags)) & ~self._exempt()
 
     def _exempt(self) -> nw.Expr:

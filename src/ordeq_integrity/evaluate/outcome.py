@@ -18,7 +18,7 @@ from ordeq_integrity.result import NO_SUCH_KEY, PENDING, Result
 def outcome_of(match: Match, scan: Scan) -> Outcome:
     rule, tally = match.rule, scan.tallies[match]
     orphans = match.explain(tally.orphans)
-    if tally.held and not match.has_one_reason:
+    if tally.held and tally.flagged and not match.has_one_reason:
         orphans = engines.pin(orphans)
     duplicates = parent_findings.duplicates(match)
     findings = {"duplicates": [] if rule.duplicate_parents == "allow" else duplicates.rows}
@@ -85,7 +85,8 @@ def _with_orphans(result: Result, match: Match, tally: Tally, flagged: Frame) ->
 def _count_keys(match: Match, tally: Tally, orphans: Frame) -> KeyCounts:
     key = match.key
     if key.list_column:
-        references, unresolved = match.unresolved(match.references(orphans))
+        elements = match.references(orphans)
+        references, unresolved = match.unresolved(elements, elements)
         orphans = references.filter(unresolved)
     if floats := [name for name, dtype in zip(key.columns, key.types, strict=True) if dtype.is_float()]:
         orphans = orphans.with_columns(nw.col(*floats).fill_nan(None))

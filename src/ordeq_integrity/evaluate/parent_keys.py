@@ -31,7 +31,7 @@ def reading(source: Source) -> Iterator[None]:
         yield
     except (DeclarationError, UnreadableError):
         raise
-    except Exception as error:
+    except engines.FAULTS as error:
         raise UnreadableError(source.name, error) from error
 
 

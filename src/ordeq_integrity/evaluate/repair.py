@@ -123,8 +123,8 @@ def _append(native: Any, values: dict[str, Any]) -> Any:
     member = pl.DataFrame([values])
     if isinstance(native, pl.DataFrame | pl.LazyFrame):
         types = native.collect_schema()
-        typed = pl.Schema({name: types[name] for name in values if not _is_blank(engines.wrap(native), name)})
-        appended = pl.concat([native.lazy(), member.cast(typed, strict=False).lazy()], how="diagonal_relaxed")
+        member = member.cast({name: types[name] for name in values if not _is_blank(engines.wrap(native), name)})
+        appended = pl.concat([native.lazy().cast(member.schema), member.lazy()], how="diagonal")
         return appended.collect() if isinstance(native, pl.DataFrame) else appended
     frame = engines.wrap(native)
     schema = frame.collect_schema()

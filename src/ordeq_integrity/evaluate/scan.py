@@ -69,10 +69,10 @@ def _count(child: Source, frame: Frame, flags: Sequence[str], total: str = "rows
 
 
 def _hold(child: Source, frame: Frame, flagged: dict[str, int]) -> Frame | None:
-    if not engines.is_polars(frame):
-        return None
     if not flagged:
-        return engines.wrap(frame.to_native().clear())
-    if sum(flagged.values()) * len(child.columns) > MOST_CELLS_HELD:
+        return engines.wrap(frame.to_native().clear()) if engines.is_polars(frame) else frame.head(0)
+    # DuckDB's rows are held through Arrow, which may not keep a type that Narwhals does not know.
+    is_exotic = frame.implementation.is_duckdb() and nw.Unknown in child.schema.values()
+    if is_exotic or sum(flagged.values()) * len(child.columns) > MOST_CELLS_HELD:
         return None
     return engines.pin(_any_of(frame, list(flagged)))

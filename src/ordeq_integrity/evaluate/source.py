@@ -98,6 +98,10 @@ class Source:
 
     def use(self, names: Iterable[str], *, as_parent: bool, filtered: bool) -> tuple[str, ...]:
         """Note that a check needs these columns, and give them in this table's spelling."""
+        if any("\r" in name.rstrip() for name in self.columns) and self.head(1).is_empty():
+            raise DeclarationError(
+                f"{self.name} loaded as a header with no rows, as its line ends are CR; read it with Table"
+            )
         found = tuple(self._find(name) for name in names)
         self.used = None if filtered or self.used is None else self.used | set(found)
         if as_parent:

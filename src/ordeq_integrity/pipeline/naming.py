@@ -26,7 +26,7 @@ class Variables:
         loaded = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] not in _LIBRARIES]
         for module in sorted([*loaded, *also_in], key=lambda module: module is sys.modules.get("__main__")):
             # Not `vars`, which would load a lazily imported module.
-            names = object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}
+            names = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
             for name, value in list(names.items()):
                 if id(value) in wanted and name.strip("_"):
                     self._found.setdefault(id(value), Variable(names.get("__name__", ""), name))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from ordeq_integrity.evaluate.engines import FAULTS
 from ordeq_integrity.evaluate.task import Outcome
 from ordeq_integrity.record.database import HistoryError
 from ordeq_integrity.record.folder import ResultsFolder
@@ -38,7 +39,7 @@ class Recorder:
         try:
             self.folder.create()
             write_rows(result.orphans, path)
-        except Exception as error:
+        except FAULTS as error:
             return unsaved(outcome, path, error)
         return replace(outcome, result=replace(result, orphans_path=path))
 
@@ -50,7 +51,7 @@ class Recorder:
                 try:
                     self.folder.create()
                     write_rows(rows, paths[-1])
-                except Exception as error:
+                except FAULTS as error:
                     return unsaved(outcome, paths[-1], error)
         return replace(outcome, result=replace(outcome.result, other_paths=paths))
 

@@ -23,7 +23,7 @@ def as_polars(rows: Any) -> pl.LazyFrame:
     if nw.dependencies.is_pandas_dataframe(rows):
         return pandas_frames.to_polars(rows).lazy()
     if nw.dependencies.is_duckdb_relation(rows):
-        streamed: pl.LazyFrame = rows.pl(lazy=True)
+        streamed: pl.LazyFrame = engines.for_polars(rows).pl(lazy=True)
         return streamed
     fetched = engines.fetch(engines.wrap(rows).head(MOST_SPARK_ROWS_FETCHED + 1))
     if fetched.height > MOST_SPARK_ROWS_FETCHED:
@@ -62,7 +62,7 @@ def escaped(text: pl.Expr) -> pl.Expr:
 
 def _cell(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if dtype.is_nested():
-        encoded = pl.struct(v=_without_binary(value, dtype)).struct.json_encode()
+        encoded = pl.struct(v=_fit_for_json(value, dtype)).struct.json_encode()
         return pl.when(value.is_not_null()).then(encoded.str.strip_prefix('{"v":').str.strip_suffix("}"))
     if isinstance(dtype, pl.Binary):
         return value.bin.encode("hex")
@@ -75,13 +75,15 @@ def _cell(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return value
 
 
-def _without_binary(value: pl.Expr, dtype: Any) -> pl.Expr:
-    """JSON has no bytes."""
-    if "Binary" not in str(dtype):
+def _fit_for_json(value: pl.Expr, dtype: Any) -> pl.Expr:
+    """JSON has no bytes, and only text as a map's keys."""
+    if "Binary" not in str(dtype) and "Map" not in str(dtype):
         return value
+    if isinstance(dtype, pl.Map):
+        return _fit_for_json(value.map.entries(), pl.List(pl.Struct({"key": dtype.key, "value": dtype.value})))
     if isinstance(dtype, pl.Struct):
-        fields = (_without_binary(value.struct.field(each.name), each.dtype) for each in dtype.fields)
+        fields = (_fit_for_json(value.struct.field(each.name), each.dtype) for each in dtype.fields)
         return pl.when(value.is_not_null()).then(pl.struct(fields))
     if isinstance(dtype, pl.List | pl.Array):
-        return value.cast(pl.List(dtype.inner)).list.eval(_without_binary(pl.element(), dtype.inner))
+        return value.cast(pl.List(dtype.inner)).list.eval(_fit_for_json(pl.element(), dtype.inner))
     return value.bin.encode("hex") if isinstance(dtype, pl.Binary) else value

@@ -21,8 +21,8 @@ from ordeq_integrity.server.schemas import One, Page, respond
 from ordeq_integrity.server.store import Store
 
 _MOST_EXECUTIONS_AT_ONCE = 8
-_ASSET = "/referential/{asset_id}"
-_CHECK = "/referential/{asset_id}/{check_id}"
+_ASSET = "/sdk/referential/{asset_id}"
+_CHECK = f"{_ASSET}/{{check_id}}"
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     status: {"model": schemas.Error} for status in (400, 401, 403, 404, 413, 503, "4XX")
 }
@@ -30,7 +30,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 Offset = Annotated[int, Query(ge=0, le=2**53)]
 
 # Reads are `async`: each takes well under a millisecond, less than handing it to a thread would.
-router = APIRouter(prefix="/api/v1/sdk", responses=_REFUSALS)
+router = APIRouter(prefix="/api/v1", responses=_REFUSALS)
 
 
 def create_app(catalogs: Sequence[Catalog], folder: ResultsFolder, admin_key: str) -> FastAPI:
@@ -51,7 +51,7 @@ def create_app(catalogs: Sequence[Catalog], folder: ResultsFolder, admin_key: st
     )
     app.include_router(router)
     app.add_middleware(Gatekeeper, folder=folder, admin_key=admin_key)
-    handle_errors(app)
+    handle_errors(app, router)
     description = app.openapi()
     description["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     description["security"] = [{"key": []}]
@@ -130,6 +130,7 @@ async def list_results(
     return _page(*_store(request, asset_id).results(check_id, limit, offset), limit, offset)
 
 
+@router.get("/sdk/api-keys/usage", include_in_schema=False)
 @router.get("/api-keys/usage", response_model=One[schemas.KeyUsage])
 async def key_usage(request: Request) -> Response:
     """The compatible client calls this to try a key when it logs in."""

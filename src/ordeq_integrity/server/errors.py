@@ -4,8 +4,9 @@ import logging
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from ordeq_integrity.record.database import HistoryError
@@ -36,7 +37,7 @@ def unavailable(error: HistoryError) -> ApiError:
     return ApiError(503, "HISTORY_UNAVAILABLE", "The history database cannot be used; the server's log says why.")
 
 
-def handle_errors(app: FastAPI) -> None:
+def handle_errors(app: FastAPI, router: APIRouter) -> None:
     @app.exception_handler(ApiError)
     async def refused(_: Request, error: ApiError) -> Response:
         return error.response()
@@ -52,9 +53,14 @@ def handle_errors(app: FastAPI) -> None:
         return invalid(field, f"{field}: {first['msg']}").response()
 
     @app.exception_handler(HTTPException)
-    async def unrouted(_: Request, error: HTTPException) -> Response:
+    async def unrouted(request: Request, error: HTTPException) -> Response:
         if error.status_code == HTTPStatus.BAD_REQUEST:
             return invalid("body", error.detail).response()
         response = ApiError(error.status_code, HTTPStatus(error.status_code).name, error.detail).response()
-        response.headers.update(error.headers or {})
+        if error.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
+            # Starlette lists the methods of one route only, though several share a path.
+            routes = [route for route in router.routes if isinstance(route, APIRoute)]
+            fitting = [route for route in routes if route.path_regex.match(request.scope["path"])]
+            methods = {method for route in fitting if route.path == fitting[0].path for method in route.methods or ()}
+            response.headers["Allow"] = ", ".join(sorted(methods)) or "GET"
         return response

@@ -21,8 +21,12 @@ class Lookup(Protocol):
     def flag(self, child: Frame, columns: Sequence[str], name: str) -> Frame:
         """Add column `name`: whether the parent has the row's key."""
 
-    def flag_valid(self, child: Frame, columns: Sequence[str], at: str, name: str) -> Frame:
-        """Add column `name`: whether the parent has the row's key with VALID_FROM <= `at` < VALID_TO."""
+    def flag_valid(self, child: Frame, columns: Sequence[str], at: str, name: str, among: Frame) -> Frame:
+        """Add column `name`: whether the parent has the row's key with VALID_FROM <= `at` < VALID_TO.
+
+        `among` holds the same keys and times as `child`, without the joins made so far. A query that read `child`
+        twice would double in size with each check.
+        """
 
 
 class JoinLookup:
@@ -40,8 +44,8 @@ class JoinLookup:
         joined = child.join(known, left_on=list(columns), right_on=aliases, how="left")
         return joined.with_columns(nw.col(name).fill_null(False))
 
-    def flag_valid(self, child: Frame, columns: Sequence[str], at: str, name: str) -> Frame:
-        moments = child.select(*columns, at).unique()
+    def flag_valid(self, child: Frame, columns: Sequence[str], at: str, name: str, among: Frame) -> Frame:
+        moments = among.select(*columns, at).unique()
         versions = moments.join(self._parent, left_on=list(columns), right_on=self._keys, how="inner")
         started = nw.col(VALID_FROM).is_null() | (nw.col(VALID_FROM) <= nw.col(at))
         not_ended = nw.col(VALID_TO).is_null() | (nw.col(at) < nw.col(VALID_TO))

@@ -28,7 +28,7 @@ class PolarsLookup:
     def flag(self, child: Frame, columns: Sequence[str], name: str) -> Frame:
         return _with_flag(child, self.membership.contains([pl.col(column) for column in columns]), name)
 
-    def flag_valid(self, child: Frame, columns: Sequence[str], at: str, name: str) -> Frame:
+    def flag_valid(self, child: Frame, columns: Sequence[str], at: str, name: str, among: Frame) -> Frame:
         return _with_flag(child, self._versions.contains([pl.col(column) for column in [*columns, at]]), name)
 
     @cached_property

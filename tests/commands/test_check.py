@@ -1,0 +1,112 @@
+"""`ordeq-integrity check` on files."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+FILES = ("check", "child.csv", "parent.csv", "--on", "k")
+
+
+def test_keys_are_compared_and_saved_as_written(project):
+    done = project.write({"child.csv": "k,price\n007,1.50\n7,2\n", "parent.csv": "k\n7\n"}).cli(*FILES)
+    assert (done.returncode, '"007" (1 row; matches "7" apart from leading zeros)' in done.stdout) == (1, True)
+    saved = Path("integrity-results/orphans/child_k_parent.csv").read_text()
+    assert saved == "k,price,_row,_reason\n007,1.50,1,no such key\n"
+
+
+def test_na_is_namibia_unless_it_is_named_as_null(project):
+    project.write({"child.csv": "k\nNA\n", "parent.csv": "k\nNL\n"})
+    assert project.json(*FILES)["orphan_count"] == 1
+    assert project.json(*FILES, "--null", "NA")["null_count"] == 1
+
+
+def test_a_row_with_too_many_cells_is_an_error_with_file_and_line(project):
+    done = project.write({"child.csv": "name,k\na,1\nSmith,J,1\n", "parent.csv": "k\n1\n"}).cli(*FILES, "--json")
+    assert (done.returncode, json.loads(done.stdout)["status"]) == (2, "error")
+    assert "child.csv, line 3" in done.stderr
+
+
+def test_files_of_different_forms(project):
+    Path("child.txt").write_bytes("Orders\r\n\r\n K ;note\r\ncafé;a\r\nthé;b\r\n".encode("cp1252"))
+    pl.DataFrame({"Name": ["café"]}).write_excel("parent.xlsx")
+    pl.DataFrame({"name": ["eau"]}).write_parquet("other.parquet")
+    result = project.json("check", "child.txt", "parent.xlsx", "other.parquet", "--on", "k", "--parent-on", "name")
+    assert (result["total_child_rows"], result["orphan_sample"]) == (2, [{"k": "thé"}])
+
+
+def test_no_header_and_a_self_reference(project):
+    project.write({"staff.dat": "1,\n2,9\n3,2\n"})
+    arguments = ("--no-header", "--on", "2", "--parent-on", "1", "--on-orphans", "quarantine")
+    assert project.json("check", "staff.dat", "staff.dat", *arguments)["orphan_count"] == 2
+
+
+def test_the_rules_options_are_flags(project):
+    now = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
+    child = f"k,kind,at\n1,sale,2025-01-01\n1,sale,2026-06-01\n8,sale,{now}\n9,test,2026-06-01\n"
+    project.write({"child.csv": child, "parent.csv": "k,from,to\n1,2026-01-01,\n2,,\n"})
+    flags = ("--where", "kind = 'sale'", "--at", "at", "--valid-between", "from,to", "--grace", "2h")
+    result = project.json(*FILES, *flags, "--max-orphan-count", "1", "--min-child-count", "1")
+    assert (result["reasons"], result["parents_below_min"]) == ({"not valid at that time": 1, "pending": 1}, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((*FILES, "--max-orphan-count", "-1"), "0 or more"),
+        ((*FILES, "--grace", "soon"), "such as 30m"),
+        ((*FILES, "--where", "k ="), "where cannot be applied"),
+        ((*FILES, "--parent-on", "id"), 'parent has no column "id"'),
+        (("check", "absent.csv", "parent.csv", "--on", "k"), "absent.csv"),
+        (("check", "child.csv"), "CHILD PARENT --on"),
+        (("check", "--checks", "absent"), "no module named absent"),
+        (("inspect",), "no results"),
+        (("report",), "no results"),
+        (("history", "absent"), "no results of a check"),
+        (("discover", "absent/"), "neither a folder"),
+        (("serve", "absent"), "no module named absent"),
+    ],
+)
+def test_mistakes_get_a_message_and_status_2(project, arguments, message):
+    done = project.write({"child.csv": "k\n1\n", "parent.csv": "k\n1\n"}).cli(*arguments)
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "",
+        "run",
+        "check",
+        "inspect",
+        "history",
+        "report",
+        "discover",
+        "serve",
+        "keys",
+        "keys create",
+        "keys list",
+        "keys revoke",
+    ],
+)
+def test_every_help_has_an_example_and_loads_nothing_heavy(project, command):
+    done = project.python("-X", "importtime", "-m", "ordeq_integrity", *command.split(), "--help")
+    assert f"    ordeq-integrity {command}" in done.stdout.partition("Example")[2]
+    assert ("polars" in done.stderr, "fastapi" in done.stderr) == (False, False)
+
+
+def test_progress_shows_on_a_terminal_only(project):
+    project.write({"child.csv": "k\n1\n", "parent.csv": "k\n1\n"})
+    assert project.cli(*FILES).stderr == ""
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-m", "ordeq_integrity", *FILES]
+    subprocess.run(command, stdout=terminal, stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
+    assert b"Checking child.csv" in os.read(screen, 65536)
+    os.close(screen)
+    os.close(terminal)

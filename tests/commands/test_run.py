@@ -1,0 +1,104 @@
+"""`ordeq-integrity run`: programs in which nothing was edited."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+from support.pipelines import written
+from support.projects import SHOP
+
+GOOD = {"orders.csv": "order_id,product_id\n1,P1\n"}
+PROGRAMS = {
+    "ordeq.run": "import ordeq\nordeq.run('shop.nodes')",
+    "ordeq.pipeline": """
+        import ordeq, shop_catalog as catalog
+        from shop import nodes
+        sell = ordeq.pipeline(nodes, inputs=[catalog.orders], outputs=[catalog.sales])
+        sell(catalog.orders.load()).write_csv("sales.csv")
+    """,
+    "Ordeq's command line": "import sys, ordeq_cli_runner\nsys.argv[1:] = ['run', 'shop.nodes']\nordeq_cli_runner.main()",
+    "a plan": "import ordeq, ordeq_integrity\nordeq.run(*ordeq_integrity.plan('shop.nodes'))",
+    "our run": "import ordeq_integrity\nordeq_integrity.run('shop.nodes')",
+    "a swallowed error": "import ordeq\ntry:\n    ordeq.run('shop.nodes')\nexcept Exception:\n    pass",
+}
+
+
+def test_a_module(project):
+    failed = project.write(SHOP).cli("run", "-m", "shop")
+    assert (failed.returncode, written("sales")) == (1, [])
+    assert "rows saved to integrity-results/orphans/orders_product.csv" in failed.stdout
+    assert (project.write(GOOD).cli("run", "-m", "shop").returncode, written("sales")) == (0, ["sales"])
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_every_way_to_start_a_graph_is_guarded(project, program):
+    done = project.write(SHOP | {"main.py": PROGRAMS[program]}).cli("run", "main.py", "--out", "elsewhere")
+    assert (done.returncode, "FAIL orders_product" in done.stdout) == (1, True)
+    assert written("sales", "elsewhere/orphans/orders_product") == ["elsewhere/orphans/orders_product"]
+
+
+def test_a_single_script_whose_checks_import_it(project):
+    script = """
+        import sys
+        from ordeq import node, run
+        from ordeq_polars import PolarsEagerCSV
+        orders, products = PolarsEagerCSV(path="orders.csv"), PolarsEagerCSV(path="products.csv")
+        @node(inputs=orders)
+        def show(orders):
+            print("ran with", sys.argv[1:])
+        run(show)
+    """
+    checks = SHOP["shop/checks.py"].replace("shop_catalog", "job")
+    done = project.write(SHOP | GOOD | {"jobs/job.py": script, "jobs/checks.py": checks}).cli(
+        "run", "jobs/job.py", "--json", "--", "--day", "1"
+    )
+    assert (done.returncode, done.stdout[0], done.stderr) == (0, "[", "ran with ['--day', '1']\n")
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        ("print('hello')", "ran no Ordeq graph"),
+        ("import ordeq\nordeq.run(ordeq.node(lambda: 1))", "no checks found"),
+        ("import ordeq\nordeq.run('shop.nodes')\n1 / 0", "main.py, line 3: ZeroDivisionError"),
+        ("from ordeq_integrity import ForeignKey\nForeignKey(1, 2, on='k')", "main.py, line 2: the foreign key on 'k'"),
+    ],
+)
+def test_errors(project, program, message):
+    done = project.write(SHOP | GOOD | {"main.py": program}).cli("run", "main.py")
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.parametrize("arguments", [["absent.py"], ["-m", "absent"], ["-m", "absent.inner"], []])
+def test_no_such_program(project, arguments):
+    assert project.cli("run", *arguments).returncode == 2
+
+
+def test_the_programs_own_exit_status_is_kept(project):
+    project.write(SHOP | GOOD | {"main.py": "import ordeq\nordeq.run('shop.nodes')\nraise SystemExit(7)"})
+    assert project.cli("run", "main.py").returncode == 7
+
+
+def test_named_checks_a_failing_check_node_and_junit(project):
+    more = """
+        from ordeq import node
+        import shop_catalog as catalog
+        from shop.checks import orders_product
+        @node(inputs=catalog.orders, checks=catalog.orders)
+        def enough_rows(orders):
+            assert orders.height > 5, "too few <rows> \\x1b[2J"
+    """
+    done = project.write(SHOP | GOOD | {"more.py": more}).cli(
+        "run", "-m", "shop", "--checks", "more", "--junit", "j.xml"
+    )
+    assert (done.returncode, written("sales")) == (1, [])
+    suite = ElementTree.parse("j.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
+    assert (
+        suite.find("testcase[@name='enough_rows']/failure").get("message") == r"AssertionError: too few <rows> \x1b[2J"
+    )
+
+
+def test_declared_checks_run_without_the_pipeline(project):
+    (result,) = project.write(SHOP | GOOD).json("check", "--checks", "shop.checks")
+    assert (result["name"], result["status"], written("sales")) == ("orders_product", "pass", [])

@@ -1,0 +1,70 @@
+import os
+import shutil
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.engines import Engine
+from support.projects import Project
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for setting in ("ORDEQ_INTEGRITY_HISTORY", "ORDEQ_INTEGRITY_API_KEY"):
+        monkeypatch.delenv(setting, raising=False)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A folder of modules that can be imported here, and run in other processes."""
+    monkeypatch.syspath_prepend(tmp_path)
+    yield Project(tmp_path)
+    for name, module in list(sys.modules.items()):
+        places = [vars(module).get("__file__") or "", *vars(module).get("__path__", [])] if module else []
+        if any(str(place).startswith(str(tmp_path)) for place in places):
+            del sys.modules[name]
+
+
+@pytest.fixture(scope="session")
+def java():
+    if not shutil.which("java"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Spark's tests need Java, which is not installed")
+    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
+
+
+@pytest.fixture(scope="session")
+def spark(java, tmp_path_factory):
+    from pyspark.sql import SparkSession
+
+    options = {
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.driver.host": "127.0.0.1",
+        "spark.sql.shuffle.partitions": "1",
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+    }
+    session = SparkSession.builder.master("local[1]").config(map=options).getOrCreate()
+    yield session
+    session.stop()
+
+
+@pytest.fixture(params=["polars", "lazy", "pandas", "duckdb", pytest.param("spark", marks=pytest.mark.spark)])
+def engine(request):
+    return Engine(request.param, request.getfixturevalue("spark") if request.param == "spark" else None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("spark"):
+            # One worker starts the JVM.
+            item.add_marker(pytest.mark.xdist_group("spark"))

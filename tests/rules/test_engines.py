@@ -1,0 +1,47 @@
+"""What is particular to an engine, and to mixing them."""
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pytest
+
+from ordeq_integrity import DeclarationError, check
+from support.engines import Engine
+
+
+@pytest.mark.parametrize("other", ["lazy", "pandas", "duckdb"])
+def test_child_and_parent_on_different_engines_or_connections(engine, other):
+    for ours, theirs in ((engine, Engine(other)), (Engine(other), engine)):
+        result = check(ours(k=[1, 2, 9]), theirs(k=["1", "2", "2", "3"]), on="k", min_child_count=1)
+        assert (result.orphan_sample, result.duplicate_parent_keys, result.parents_below_min) == ([{"k": 9}], 1, 1)
+
+
+def test_too_many_keys_to_move():
+    with pytest.raises(DeclarationError, match=r"parent is on another engine.*more than 5,000,000 keys"):
+        check(pl.DataFrame({"k": [1]}), duckdb.connect().sql("select range k from range(10000000000)"), on="k")
+
+
+def test_duckdb_is_left_as_it_was():
+    connection = duckdb.connect()
+    connection.sql("create table orders as select 9 k")
+    check(connection.table("orders"), pl.DataFrame({"k": [1]}), on="k", where=duckdb.ColumnExpression("k") > 0)
+    assert connection.sql("show tables").fetchall() == [("orders",)]
+
+
+def test_a_polars_filter_on_another_engine_is_refused():
+    engine = Engine("duckdb")
+    with pytest.raises(DeclarationError, match="use Narwhals or SQL"):
+        check(engine(k=[1]), engine(k=[1]), on="k", where=pl.col("k") > 0)
+
+
+def test_pandas_rows_come_back_with_their_index_and_odd_columns():
+    child = pd.DataFrame({"k": [1.0, float("nan"), 9.0], 5: [{"a": 1}, "text", 3]}, index=["x", "x", "y"])
+    result = check(child, pd.DataFrame({"k": [1]}), on="k", on_orphans="quarantine")
+    assert (result.null_count, list(result.orphans.index), list(result.orphans[5])) == (1, ["y"], [3])
+    pd.testing.assert_frame_equal(result.repaired_child, child.iloc[:2])
+
+
+def test_column_names_that_need_quoting(engine):
+    name = 'a "b".c d'
+    result = check(engine(**{name: [1, 9]}), engine(**{name: [1, 1]}), on=name)
+    assert (result.error, result.orphan_sample, result.duplicate_parent_keys) == (None, [{name: 9}], 1)
