@@ -1,0 +1,1 @@
+"""Times the public calls beside their peers. See docs/performance.md."""
