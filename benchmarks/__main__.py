@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from compileall import compile_dir
 from importlib import import_module
 from importlib.metadata import version
 
@@ -17,6 +18,8 @@ def main() -> None:
     suites = [import_module(f"benchmarks.{name}") for name in sys.argv[1:] or SUITES]
     libraries = ", ".join(f"{name} {version(name)}" for name in ("polars", "duckdb", "pointblank", "ordeq"))
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {libraries}")
+    # As pip does on install.
+    compile_dir(DATA.parents[1] / "src", quiet=1)
     DATA.mkdir(exist_ok=True)
     os.chdir(DATA)
     for suite in suites:

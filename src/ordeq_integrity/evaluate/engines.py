@@ -28,7 +28,7 @@ def is_polars(frame: Frame) -> bool:
 
 
 def wrap(native: Any) -> Frame:
-    frame: Frame = nw.from_native(native).lazy()
+    frame: Frame = nw.from_native(native.lazy() if isinstance(native, pl.DataFrame) else native)
     return frame
 
 

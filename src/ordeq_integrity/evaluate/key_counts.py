@@ -46,7 +46,10 @@ def _order(columns: Sequence[str]) -> list[bool]:
 
 
 def _commonest(counts: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
-    return counts.lazy().sort(ROWS, *columns, descending=_order(columns)).head(MOST_KEYS_KEPT).collect()
+    if counts.height > MOST_KEYS_KEPT * 2:
+        counts = counts.top_k(MOST_KEYS_KEPT, by=[ROWS, *columns], reverse=[not down for down in _order(columns)])
+    # Two sorts by one column each are quicker than one by both.
+    return counts.sort(columns).sort(ROWS, descending=True, maintain_order=True).head(MOST_KEYS_KEPT)
 
 
 def _count(keys: pl.LazyFrame, columns: Sequence[str]) -> KeyCounts:

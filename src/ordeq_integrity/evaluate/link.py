@@ -13,6 +13,7 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.evaluate import engines, times
 from ordeq_integrity.evaluate.engines import INTERNAL, Frame
 from ordeq_integrity.evaluate.key_types import Conversion, common_type, is_null, is_text, is_whole
+from ordeq_integrity.evaluate.lookup.polars_lookup import PolarsLookup
 from ordeq_integrity.evaluate.parent_keys import ParentKeys, ParentRows, names, read_parent
 from ordeq_integrity.evaluate.source import Source
 
@@ -57,12 +58,16 @@ class Link:
         return frame.with_columns(convert(engines.column(key)).alias(alias) for convert, key, alias in parts), aliases
 
     def flag(self, frame: Frame, name: str, among: Frame, *, at_the_time: bool) -> Frame:
+        lookup = self.parent.lookup
+        is_categorical = len(self.child.types) == 1 and isinstance(self.child.types[0], nw.Categorical | nw.Enum)
+        if is_categorical and isinstance(lookup, PolarsLookup) and self.time is None and not self.conversions[0].blank:
+            return lookup.flag_categories(frame, self.child.columns[0], name)
         frame, keys = self.with_keys(frame)
         if self.time is None or not at_the_time:
-            return self.parent.lookup.flag(frame, keys, name).drop(*keys)
+            return lookup.flag(frame, keys, name).drop(*keys)
         at = nw.lit(None, self.time) if self.child.at_type is None else nw.col(self.child.at).cast(self.time)
         frame, among = (each.with_columns(at.alias(_AT)) for each in (frame, self.with_keys(among)[0]))
-        return self.parent.lookup.flag_valid(frame, keys, _AT, name, among).drop(*keys, _AT)
+        return lookup.flag_valid(frame, keys, _AT, name, among).drop(*keys, _AT)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from ordeq_integrity.evaluate.engines import INTERNAL, Frame
 from ordeq_integrity.evaluate.key_types import is_null, type_of
 from ordeq_integrity.evaluate.link import ChildKey, Link, Linker
 from ordeq_integrity.evaluate.lookup import lookup_in
-from ordeq_integrity.evaluate.lookup.polars_lookup import flag_elements
+from ordeq_integrity.evaluate.lookup.polars_lookup import flag_missing_elements, flag_null_elements
 from ordeq_integrity.evaluate.parent_keys import marked, reading
 from ordeq_integrity.evaluate.source import Source
 from ordeq_integrity.evaluate.task import Task
@@ -56,10 +56,12 @@ class Match:
     def bind(self, linker: Linker) -> None:
         """Read the parents. Called once every check has said which columns it uses."""
         with reading(self.child):
-            self._prepared(self.child.frame)
+            if self.selected:
+                marked(self.child.frame, self.rule.where, self.selected, "where", self.child.name)
             for parent, columns in self.parent_columns.items():
                 self.links.append(linker.link(self.rule, self.key, parent, columns))
-                self._original_links.append(linker.link(self.rule, self.key, parent.before or parent, columns))
+                before = parent.before and linker.link(self.rule, self.key, parent.before, columns)
+                self._original_links.append(before or self.links[-1])
 
     @cached_property
     def key(self) -> ChildKey:
@@ -74,17 +76,30 @@ class Match:
             raise DeclarationError(f"grace needs a date or time, but {child.name}.{time.name} is {time.dtype}")
         return ChildKey(child, columns, types, lists[0] if lists else None, time, f"{self._prefix}at")
 
-    def flag(self, frame: Frame) -> Frame:
-        """Add the columns `orphan`, `null` and `selected` to rows of the child."""
-        frame, plain = self._prepared(frame), self._timed(self.child.frame)
-        if (quick := self._flag_plain_lists(frame)) is not None:
-            frame = quick
-        else:
-            frame = self._flag_rows(frame, plain, self.unresolved, self.orphan)
-            frame = self._flag_rows(frame, plain, lambda references, _: (references, self._null_parts(or_)), self.null)
+    def describe(self, frame: Frame) -> Frame:
+        """Add the columns `selected` and `null` to rows of the child."""
         if self.selected:
-            frame = frame.with_columns(nw.col(name) & nw.col(self.selected) for name in (self.orphan, self.null))
-        return frame
+            frame = marked(frame, self.rule.where, self.selected, "where", self.child.name)
+        frame = self._timed(frame)
+        if self._is_plain_list:
+            return self._flag(flag_null_elements(frame, self.key.columns[0], self.null), nw.col(self.null), self.null)
+        return self._flag(
+            *self._meets(frame, self._plain, lambda rows, _: (rows, self._null_parts(or_)), self.null), self.null
+        )
+
+    def flag(self, described: Frame) -> Frame:
+        """Add the column `orphan`."""
+        if not self._is_plain_list:
+            return self._flag(*self._meets(described, self._plain, self.unresolved, self.orphan), self.orphan)
+        lookups = [link.parent.lookup for link in self.links]
+        frame, missing = (
+            flag_missing_elements(described, self.key.columns[0], lookups, self.orphan),
+            nw.col(self.orphan),
+        )
+        return self._flag(frame, missing | nw.col(self.null) if self.rule.nulls == "fail" else missing, self.orphan)
+
+    def _flag(self, frame: Frame, condition: nw.Expr, name: str) -> Frame:
+        return frame.with_columns((condition & nw.col(self.selected) if self.selected else condition).alias(name))
 
     def unresolved(self, references: Frame, among: Frame) -> tuple[Frame, nw.Expr]:
         return self._missing_from(references, among, self.links, at_the_time=True)
@@ -102,7 +117,8 @@ class Match:
         reason = nw.lit(SET_ASIDE if cascaded else NOT_VALID if self.rule.valid_between else NO_SUCH_KEY)
         plain = orphans
         for number, (text, test) in enumerate(reversed(tests.items())):
-            orphans = self._flag_rows(orphans, plain, test, flag := f"{self._prefix}reason_{number}")
+            orphans, condition = self._meets(orphans, plain, test, flag := f"{self._prefix}reason_{number}")
+            orphans = orphans.with_columns(condition.alias(flag))
             reason = nw.when(nw.col(flag)).then(nw.lit(text)).otherwise(reason)
         orphans = orphans.with_columns(reason.alias(REASON))
         if self.rule.grace is None:
@@ -128,37 +144,30 @@ class Match:
         frame = frame.filter((nw.col(name).list.len() > 0).fill_null(True))
         return frame.with_columns(nw.col(name).list.unique()).explode(name)
 
-    def _prepared(self, frame: Frame) -> Frame:
-        if self.selected:
-            frame = marked(frame, self.rule.where, self.selected, "where", self.child.name)
-        return self._timed(frame)
-
     def _timed(self, frame: Frame) -> Frame:
         return self.key.time.add(frame, self.key.at) if self.key.time else frame
 
-    def _flag_rows(self, frame: Frame, plain: Frame, test: Test, name: str) -> Frame:
-        """Add column `name`: whether any of the row's references meets the test."""
+    @cached_property
+    def _plain(self) -> Frame:
+        return self._timed(self.child.frame)
+
+    def _meets(self, frame: Frame, plain: Frame, test: Test, name: str) -> tuple[Frame, nw.Expr]:
+        """Whether any of a row's references meets the test. `name` is free to be used for a column."""
         if self.key.list_column is None:
-            frame, condition = test(frame, plain)
-            return frame.with_columns(condition.alias(name))
+            return test(frame, plain)
         # Spark's rows have no number, so a row is known by its values.
         columns = [*self.key.columns, *([self.key.at] if self.key.time else [])]
         identity = nw.struct(*columns).alias(_IDENTITY)
         unpacked = self.references(plain.select(*columns, identity))
         references, condition = test(unpacked, unpacked)
         met = lookup_in(references.filter(condition).select(_IDENTITY).unique(), [_IDENTITY])
-        return met.flag(frame.with_columns(identity), [_IDENTITY], name).drop(_IDENTITY)
+        return met.flag(frame.with_columns(identity), [_IDENTITY], name).drop(_IDENTITY), nw.col(name)
 
-    def _flag_plain_lists(self, frame: Frame) -> Frame | None:
+    @property
+    def _is_plain_list(self) -> bool:
         """Polars can look inside lists without unpacking them, where the list is the whole key."""
-        name = self.key.list_column
         plain = all(link.conversions[0].is_identity and link.time is None for link in self.links)
-        if name is None or len(self.key.columns) > 1 or not plain or not engines.is_polars(frame):
-            return None
-        frame = flag_elements(frame, name, [link.parent.lookup for link in self.links], self.orphan, self.null)
-        if self.rule.nulls == "fail":
-            frame = frame.with_columns(nw.col(self.orphan) | nw.col(self.null))
-        return frame
+        return self.key.columns == (self.key.list_column,) and plain and engines.is_polars(self.child.frame)
 
     def _missing_from(
         self, references: Frame, among: Frame, links: Sequence[Link], *, at_the_time: bool

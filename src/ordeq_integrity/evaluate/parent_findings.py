@@ -31,7 +31,7 @@ def duplicates(match: Match) -> Finding:
     finding = Finding({"keys": 0})
     for link in match.links:
         parent = link.parent
-        if link.time is None and parent.known_unique:
+        if parent.known_unique:
             continue
         rows, source = parent.rows, parent.rows.source
         repeated = _held(_repeated_keys(parent) if link.time is None else _overlapping_keys(parent))

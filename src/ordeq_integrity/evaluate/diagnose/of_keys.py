@@ -20,6 +20,7 @@ _DIFFERENCES: dict[str, Callable[[pl.Expr], pl.Expr]] = {
     "leading zeros": lambda text: text.str.replace(r"^0+(\d)", "$1"),
 }
 _INDEX = "index of the key"
+_MOST_KEYS_NORMALISED = 10_000
 _MOST_NEAR_MISSES = 10
 _SHORTEST_NEAR_MISS = 5
 _MOST_NEIGHBOURS = 2_000
@@ -86,22 +87,23 @@ def _spelled_differently(evidence: Evidence) -> Iterator[Explained]:
 
 def _candidates(keys: pl.DataFrame, parent: pl.DataFrame) -> pl.LazyFrame:
     """The parent's first keys, and of a larger parent those that are a usual spelling of an orphan."""
-    first, rest = parent.head(MOST_PARENT_KEYS_READ).lazy(), parent.slice(MOST_PARENT_KEYS_READ).lazy()
-    if parent.height <= MOST_PARENT_KEYS_READ:
+    first, rest = parent.head(_MOST_KEYS_NORMALISED).lazy(), parent.slice(_MOST_KEYS_NORMALISED).lazy()
+    if parent.height <= _MOST_KEYS_NORMALISED:
         return first
     for name in keys.columns:
         text = pl.col(name).cast(pl.String)
         plain, trimmed = _plain(text), text.str.strip_chars(_INVISIBLE)
         width = len(str(parent[name][-1]))
         forms = [plain, plain.str.to_uppercase(), plain.str.zfill(width), trimmed, trimmed.str.normalize("NFC")]
-        spellings = pl.concat(keys.select(form).to_series() for form in forms)
-        rest = rest.filter(text.is_in(spellings.implode()))
+        forms += [trimmed.str.to_titlecase(), " " + text, text + " ", text + ".0"]
+        spellings = keys.lazy().select(pl.concat_list(forms).explode().unique().implode()).collect().to_series()
+        rest = rest.filter(text.is_in(spellings))
     return pl.concat([first, rest])
 
 
 def _placeholders(evidence: Evidence) -> Iterator[Explained]:
     for column in evidence.keys:
-        if is_text(column.dtype) or column.dtype.is_numeric():
+        if is_text(column.dtype) or (column.dtype.is_signed_integer() and -1 in column.to_list()):
             text = column.cast(pl.String).str.strip_chars()
             for index in text.str.to_lowercase().is_in(_NULL_MARKERS).arg_true():
                 yield Explained(index, "if it is one, load it as null", "looks like a null marker")

@@ -16,7 +16,7 @@ class Lookup(Protocol):
 
     @property
     def known_unique(self) -> bool:
-        """True only if no key repeats, and that is known at no further cost."""
+        """True only if no key repeats (with versions: none overlap), and that is known at no further cost."""
 
     def flag(self, child: Frame, columns: Sequence[str], name: str) -> Frame:
         """Add column `name`: whether the parent has the row's key."""

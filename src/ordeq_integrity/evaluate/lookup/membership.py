@@ -7,52 +7,45 @@ from typing import cast
 
 import polars as pl
 
-# Below these many parent keys, Polars' own hash set is as fast as an index of ours, and needs no NumPy.
-SMALL_INTEGER_PARENT = 300_000
-SMALL_PARENT = 10_000
+from ordeq_integrity.evaluate.lookup.slot_table import Contains, have_distinct_hashes, in_set, in_slots
+
+# Up to these many keys, Polars' own set stays in the processor's cache, and a slot table gains nothing.
+_FEW_INTEGERS = 600_000
+_FEW_KEYS = 20_000
 # `is_in` tests integers with a bitmap when they are about this dense.
-DENSE_SPAN_PER_KEY = 64
+_DENSE_SPAN_PER_KEY = 32
+_INTEGER_OF_WIDTH = {1: pl.UInt8, 2: pl.UInt16, 4: pl.UInt32, 8: pl.UInt64}
 
 
 @dataclass(frozen=True)
 class Membership:
     # From the child's key columns to true, or to false or null.
-    contains: Callable[[Sequence[pl.Expr]], pl.Expr]
+    contains: Contains
     known_unique: bool = False
 
+    def after(self, encode: Callable[[pl.Expr], pl.Expr]) -> "Membership":
+        """The same test on a column that must first be encoded as the parent's was."""
+        return Membership(lambda columns: self.contains([encode(columns[0])]), self.known_unique)
 
-def choose_membership(keys: pl.DataFrame, child_rows: int | None) -> Membership:
-    """`keys` holds no nulls."""
+
+def choose_membership(keys: pl.DataFrame, *, many_lookups: bool) -> Membership:
+    """`keys` holds no nulls. A slot table pays for itself only over `many_lookups`."""
     if keys.is_empty():
         return Membership(lambda columns: columns[0].is_null() & columns[0].is_not_null(), known_unique=True)
-    # An index pays for itself only over many lookups.
-    many_lookups = child_rows is None or child_rows >= keys.height
     if all(_is_integer(dtype) for dtype in keys.dtypes):
         if keys.width == 1:
-            single = _integers(keys.to_series().to_physical(), many_lookups)
-            return Membership(lambda columns: single.contains([columns[0].to_physical()]), single.known_unique)
+            return _integers(keys.to_series().to_physical(), many_lookups).after(pl.Expr.to_physical)
         if packed := _packed(keys, many_lookups):
             return packed
-    if keys.height > SMALL_PARENT and many_lookups and not any(dtype.is_nested() for dtype in keys.dtypes):
-        from ordeq_integrity.evaluate.lookup.hash_index import HashIndex
-
-        index = HashIndex(keys)
-        return Membership(index.contains, index.is_unique)
-    return _hash_set(keys)
+    if keys.dtypes == [pl.String] and (short := _short_text(keys, many_lookups)):
+        return short
+    if keys.height > _FEW_KEYS and many_lookups and not any(dtype.is_nested() for dtype in keys.dtypes):
+        return Membership(*in_slots(keys))
+    return Membership(in_set(keys), have_distinct_hashes(keys))
 
 
 def _is_integer(dtype: pl.DataType) -> bool:
     return (dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128)) or dtype.is_temporal()
-
-
-def _hash_set(keys: pl.DataFrame) -> Membership:
-    # Keys with different hashes are different keys.
-    unique = keys.hash_rows().n_unique() == keys.height
-    if keys.width == 1 and not keys.dtypes[0].is_nested():
-        values = keys.to_series().implode()
-        return Membership(lambda columns: columns[0].is_in(values), unique)
-    rows = keys.to_struct().implode()
-    return Membership(lambda columns: pl.struct(map(pl.Expr.alias, columns, keys.columns)).is_in(rows), unique)
 
 
 def _bounds(keys: pl.Series) -> tuple[int, int]:
@@ -61,30 +54,51 @@ def _bounds(keys: pl.Series) -> tuple[int, int]:
 
 def _integers(keys: pl.Series, many_lookups: bool) -> Membership:
     low, high = _bounds(keys)
-    if keys.len() > SMALL_INTEGER_PARENT and high - low > DENSE_SPAN_PER_KEY * keys.len() and many_lookups:
-        from ordeq_integrity.evaluate.lookup.hash_index import HashIndex
-
-        index = HashIndex(keys.to_frame())
-        return Membership(index.contains, index.is_unique)
-    distinct = keys.n_unique()
-    if distinct == high - low + 1:
+    span = high - low + 1
+    if keys.len() > _FEW_INTEGERS and span > _DENSE_SPAN_PER_KEY * keys.len() and many_lookups:
+        return Membership(*in_slots(keys.to_frame()))
+    distinct = _count_distinct(keys, low, span)
+    if distinct == span:
         first, last = pl.lit(low, keys.dtype), pl.lit(high, keys.dtype)
         return Membership(lambda columns: columns[0].is_between(first, last), distinct == keys.len())
-    values = keys.implode()
-    return Membership(lambda columns: columns[0].is_in(values), distinct == keys.len())
+    return Membership(in_set(keys.to_frame()), distinct == keys.len())
+
+
+def _count_distinct(keys: pl.Series, low: int, span: int) -> int:
+    if (keys.head(-1) < keys.tail(-1)).all():
+        return keys.len()
+    if _FEW_KEYS < span < min(_DENSE_SPAN_PER_KEY * keys.len(), 2**31):
+        places = keys.to_frame().select(
+            pl.first().cast(pl.UInt32, wrap_numerical=True) - pl.lit(low % 2**32, pl.UInt32)
+        )
+        return int(pl.zeros(span, pl.UInt8, eager=True).scatter(places.to_series(), 1).sum())
+    return keys.n_unique()
+
+
+def _short_text(keys: pl.DataFrame, many_lookups: bool) -> Membership | None:
+    """Text of one width that an integer has is that integer. Text of another width becomes null."""
+    if (integer := _INTEGER_OF_WIDTH.get(len(keys.item(0, 0).encode()))) is None:
+        return None
+
+    def encode(text: pl.Expr) -> pl.Expr:
+        return text.cast(pl.Binary).bin.reinterpret(dtype=integer, endianness="big")
+
+    numbers = keys.select(encode(pl.first())).to_series()
+    return None if numbers.has_nulls() else _integers(numbers, many_lookups).after(encode)
 
 
 def _packed(keys: pl.DataFrame, many_lookups: bool) -> Membership | None:
     """Several integers as the digits of one, where the parent's ranges leave room for that."""
     parts = [column.to_physical() for column in keys]
     bounds = [_bounds(part) for part in parts]
-    if math.prod(high - low + 1 for low, high in bounds) >= 2**63 or any(high >= 2**63 for _, high in bounds):
+    if math.prod(high - low + 1 for low, high in bounds) >= 2**63:
         return None
 
     def pack(columns: Sequence[pl.Expr]) -> pl.Expr:
-        number = pl.lit(0, pl.Int64)
-        for column, (low, high) in zip(columns, bounds, strict=True):
-            number = number * (high - low + 1) + (column.to_physical().cast(pl.Int64, wrap_numerical=True) - low)
+        # Overflow wraps around, which keeps keys within the ranges apart.
+        number, *digits = (column.to_physical().cast(pl.Int64, wrap_numerical=True) for column in columns)
+        for digit, (low, high) in zip(digits, bounds[1:], strict=True):
+            number = number * (high - low + 1) + digit
         return number
 
     packed = _integers(keys.select(pack([pl.col(name) for name in keys.columns])).to_series(), many_lookups)
