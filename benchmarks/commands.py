@@ -12,6 +12,7 @@ from benchmarks.timing import COMMAND, DATA, compare, header, made, milliseconds
 DUCKDB = """
 import sys, duckdb
 query = "copy (select * from '{}' anti join '{}' using (product_id)) to 'peer.csv'".format(*sys.argv[1:])
+duckdb.execute("set enable_progress_bar = false")
 print(duckdb.execute(query).fetchall()[0][0])
 """
 

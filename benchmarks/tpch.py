@@ -76,7 +76,8 @@ def with_duckdb(folder: Path, *, save: bool) -> list[int]:
 def main() -> None:
     header("Data", "ours", "Polars", "DuckDB", "Ratio")
     for label, folder, save in (
-        ("clean; peers only count", made("tpch", generate), False),
+        ("clean; the peers only count", made("tpch", generate), False),
+        ("clean; the peers ask for the rows", made("tpch", generate), True),
         ("0.1% orphans in two lineitem columns; all save the rows", made("tpch-damaged", damage), True),
     ):
         peers = {peer.__name__: partial(peer, folder, save=save) for peer in (with_polars, with_duckdb)}

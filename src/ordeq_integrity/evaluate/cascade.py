@@ -32,7 +32,7 @@ def cascade(matches: Sequence[Match]) -> None:
         with reading(table):
             frame = table.frame
             for match in quarantines[table]:
-                frame = match.flag(match.describe(frame))
+                frame = match.flag(frame)
             flags = [match.orphan for match in quarantines[table]]
             frame = frame.with_columns(nw.any_horizontal(*flags, ignore_nulls=True).alias(_LOST))
             frame = engines.pin(frame) if table.in_memory else frame

@@ -81,11 +81,10 @@ def count_true(frame: Frame, flag: nw.Expr) -> nw.Expr:
     return flag.sum() if is_polars(frame) else flag.cast(nw.Int64).sum()
 
 
-def fetch(frame: Frame, *, whole_rows: bool = False) -> pl.DataFrame:
-    """Run the query. With `whole_rows`, Polars parses the columns that the query does not use, too."""
+def fetch(frame: Frame) -> pl.DataFrame:
     if is_polars(frame):
         query: pl.LazyFrame = frame.to_native()
-        return query.collect(optimizations=pl.QueryOptFlags(projection_pushdown=not whole_rows))
+        return query.collect()
     if frame.implementation.is_duckdb():
         frame = wrap(for_polars(frame.to_native()))
     rows: pl.DataFrame = frame.collect(backend="polars").to_native()

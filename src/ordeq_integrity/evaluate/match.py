@@ -14,7 +14,7 @@ from ordeq_integrity.evaluate.engines import INTERNAL, Frame
 from ordeq_integrity.evaluate.key_types import is_null, type_of
 from ordeq_integrity.evaluate.link import ChildKey, Link, Linker
 from ordeq_integrity.evaluate.lookup import lookup_in
-from ordeq_integrity.evaluate.lookup.polars_lookup import flag_missing_elements, flag_null_elements
+from ordeq_integrity.evaluate.lookup.polars_lookup import flag_elements
 from ordeq_integrity.evaluate.parent_keys import marked, reading
 from ordeq_integrity.evaluate.source import Source
 from ordeq_integrity.evaluate.task import Task
@@ -76,30 +76,22 @@ class Match:
             raise DeclarationError(f"grace needs a date or time, but {child.name}.{time.name} is {time.dtype}")
         return ChildKey(child, columns, types, lists[0] if lists else None, time, f"{self._prefix}at")
 
-    def describe(self, frame: Frame) -> Frame:
-        """Add the columns `selected` and `null` to rows of the child."""
+    def flag(self, frame: Frame) -> Frame:
+        """Add the columns `selected`, `null` and `orphan` to rows of the child."""
         if self.selected:
             frame = marked(frame, self.rule.where, self.selected, "where", self.child.name)
         frame = self._timed(frame)
         if self._is_plain_list:
-            return self._flag(flag_null_elements(frame, self.key.columns[0], self.null), nw.col(self.null), self.null)
-        return self._flag(
-            *self._meets(frame, self._plain, lambda rows, _: (rows, self._null_parts(or_)), self.null), self.null
-        )
-
-    def flag(self, described: Frame) -> Frame:
-        """Add the column `orphan`."""
-        if not self._is_plain_list:
-            return self._flag(*self._meets(described, self._plain, self.unresolved, self.orphan), self.orphan)
-        lookups = [link.parent.lookup for link in self.links]
-        frame, missing = (
-            flag_missing_elements(described, self.key.columns[0], lookups, self.orphan),
-            nw.col(self.orphan),
-        )
-        return self._flag(frame, missing | nw.col(self.null) if self.rule.nulls == "fail" else missing, self.orphan)
-
-    def _flag(self, frame: Frame, condition: nw.Expr, name: str) -> Frame:
-        return frame.with_columns((condition & nw.col(self.selected) if self.selected else condition).alias(name))
+            lookups = [link.parent.lookup for link in self.links]
+            frame = flag_elements(frame, self.key.columns[0], lookups, self.orphan, self.null)
+            null, orphan = nw.col(self.null), nw.col(self.orphan)
+            orphan = orphan | null if self.rule.nulls == "fail" else orphan
+        else:
+            frame, null = self._meets(frame, self._plain, lambda rows, _: (rows, self._null_parts(or_)), self.null)
+            frame, orphan = self._meets(frame, self._plain, self.unresolved, self.orphan)
+        if self.selected:
+            null, orphan = null & nw.col(self.selected), orphan & nw.col(self.selected)
+        return frame.with_columns(null.alias(self.null), orphan.alias(self.orphan))
 
     def unresolved(self, references: Frame, among: Frame) -> tuple[Frame, nw.Expr]:
         return self._missing_from(references, among, self.links, at_the_time=True)

@@ -80,7 +80,7 @@ def read_parent(source: Source, columns: Sequence[str], rule: Rule, child: Frame
             frame = source.parent_frame
         else:
             frame = counting_rows(source, rule, source.frame if kept is None else kept).select(*set(columns))
-            frame = engines.wrap(source.fetch(frame)) if engines.is_polars(frame) else frame
+            frame = source.pin(frame)
         if not engines.can_join(frame, child):
             frame = engines.wrap(engines.fetch_to_move(frame.select(*set(columns)), source.name))
         schema = frame.collect_schema()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import narwhals.stable.v2 as nw
 import polars as pl
@@ -60,9 +60,12 @@ class Source:
         return frame.columns
 
     @cached_property
+    def rows_in_memory(self) -> pl.DataFrame:
+        return pandas_frames.to_polars(self.native, self.used) if self.is_pandas else cast(pl.DataFrame, self.native)
+
+    @cached_property
     def frame(self) -> Frame:
-        native = pandas_frames.to_polars(self.native, self.used) if self.is_pandas else self.native
-        return engines.number_rows(native.lazy() if isinstance(native, pl.DataFrame) else native)
+        return engines.number_rows(self.rows_in_memory.lazy() if self.in_memory else self.native)
 
     @cached_property
     def schema(self) -> Mapping[str, Any]:
@@ -72,7 +75,7 @@ class Source:
     def parent_frame(self) -> Frame:
         """The columns that checks need of a parent, read once for all of them."""
         columns = self.frame.select(*self.parent_columns)
-        return engines.wrap(self.fetch(columns)) if engines.is_polars(columns) and not self.in_memory else columns
+        return columns if self.in_memory else self.pin(columns)
 
     @cached_property
     def hides_malformed_rows(self) -> bool:
@@ -80,9 +83,18 @@ class Source:
         lazy = isinstance(self.native, pl.LazyFrame)
         return lazy and not self.from_table and "csv scan" in self.native.explain(optimized=False).lower()
 
-    def fetch(self, query: Frame) -> pl.DataFrame:
-        """Run the first query over this table, which must see every malformed row."""
-        return engines.fetch(query, whole_rows=self.hides_malformed_rows)
+    @property
+    def optimizations(self) -> pl.QueryOptFlags:
+        """For the first Polars query over this table, which must see every malformed row."""
+        return pl.QueryOptFlags(projection_pushdown=not self.hides_malformed_rows)
+
+    def pin(self, query: Frame) -> Frame:
+        """Read some of a Polars table into memory. Other engines keep their rows."""
+        return (
+            engines.wrap(query.to_native().collect(optimizations=self.optimizations))
+            if engines.is_polars(query)
+            else query
+        )
 
     def head(self, rows: int) -> pl.DataFrame:
         if self.is_pandas:

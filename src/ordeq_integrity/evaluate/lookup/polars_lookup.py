@@ -53,24 +53,18 @@ class PolarsLookup:
         return engines.wrap(self._versions.flag(child.to_native(), columns, at, name))
 
 
-def flag_missing_elements(child: Frame, column: str, lookups: Sequence[Lookup], name: str) -> Frame:
-    """Flag the lists with an element that no parent has."""
-    found = [lookup.for_elements.contains([pl.element()]) for lookup in lookups if isinstance(lookup, PolarsLookup)]
-    missing = (
-        _lists(child, column)
-        .list.eval(~pl.any_horizontal(found).fill_null(False) & pl.element().is_not_null())
-        .list.any()
+def flag_elements(child: Frame, column: str, lookups: Sequence[Lookup], missing: str, null: str) -> Frame:
+    """Flag the lists with an element that no parent has, and those that are null or hold a null."""
+    native: pl.LazyFrame = child.to_native()
+    dtype = native.collect_schema()[column]
+    assert isinstance(dtype, pl.List | pl.Array)
+    lists, element = pl.col(column).cast(pl.List(dtype.inner)), pl.element()
+    lists = lists.list.eval(element.fill_nan(None)) if dtype.inner.is_float() else lists
+    found = [lookup.for_elements.contains([element]) for lookup in lookups if isinstance(lookup, PolarsLookup)]
+    is_missing = ~pl.any_horizontal(found).fill_null(False) & element.is_not_null()
+    return engines.wrap(
+        native.with_columns(
+            lists.list.eval(is_missing).list.any().fill_null(False).alias(missing),
+            lists.list.eval(element.is_null()).list.any().fill_null(True).alias(null),
+        )
     )
-    return engines.wrap(child.to_native().with_columns(missing.fill_null(False).alias(name)))
-
-
-def flag_null_elements(child: Frame, column: str, name: str) -> Frame:
-    """Flag the lists that are null or hold a null."""
-    has_null = _lists(child, column).list.eval(pl.element().is_null()).list.any()
-    return engines.wrap(child.to_native().with_columns(has_null.fill_null(True).alias(name)))
-
-
-def _lists(child: Frame, column: str) -> pl.Expr:
-    inner = child.to_native().collect_schema()[column].inner
-    lists = pl.col(column).cast(pl.List(inner))
-    return lists.list.eval(pl.element().fill_nan(None)) if inner.is_float() else lists
