@@ -16,7 +16,7 @@ PROGRAMS = {
         sell = ordeq.pipeline(nodes, inputs=[catalog.orders], outputs=[catalog.sales])
         sell(catalog.orders.load()).write_csv("sales.csv")
     """,
-    "Ordeq's command line": "import sys, ordeq_cli_runner\nsys.argv[1:] = ['run', 'shop.nodes']\nordeq_cli_runner.main()",
+    "Ordeq's command line": "import sys, ordeq_cli_runner as cli\nsys.argv += ['run', 'shop.nodes']\ncli.main()",
     "a plan": "import ordeq, ordeq_integrity\nordeq.run(*ordeq_integrity.plan('shop.nodes'))",
     "our run": "import ordeq_integrity\nordeq_integrity.run('shop.nodes')",
     "a swallowed error": "import ordeq\ntry:\n    ordeq.run('shop.nodes')\nexcept Exception:\n    pass",

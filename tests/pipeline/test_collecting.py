@@ -51,7 +51,7 @@ def test_a_view_made_only_to_be_checked_is_not_skipped(project):
         key = ForeignKey(recent, catalog.products, on="product_id")
     """
     project.write(SHOP | {"shop/checks.py": checks})
-    with pytest.raises(IntegrityError, match="recent.product_id"):
+    with pytest.raises(IntegrityError, match=r"recent\.product_id"):
         run("shop.nodes")
 
 

@@ -87,7 +87,7 @@ def test_a_polymorphic_key_with_an_unknown_member_in_each_parent():
 
 def test_an_unknown_key_that_would_break_another_check_is_refused():
     shop = Shop(on_orphans="unknown", unknown_key=-1)
-    with pytest.raises(DeclarationError, match="would rewrite orders.k"):
+    with pytest.raises(DeclarationError, match=r"would rewrite orders\.k"):
         shop.run(checks=[shop.key, ForeignKey(shop.orders, csv("stock", k=[1, 9]), on="k")])
     assert written("total") == []
 

@@ -1,6 +1,7 @@
 """Tables large enough to take each fast path, against a plain anti-join."""
 
 from datetime import date
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,9 @@ SHAPES = {
     "gapless at the top of Int64": {"k": 2**63 - 1 - N},
     "gapless at the bottom of Int64": {"k": N + -(2**63)},
     "gapless at the top of UInt64": {"k": pl.lit(2**64 - 1, pl.UInt64) - N.cast(pl.UInt64)},
+    "dense in 16 bits": {"k": (N * 2 - 2**15).cast(pl.Int16, wrap_numerical=True)},
+    "text of two bytes": {"k": (N % 100).cast(pl.String).str.zfill(2)},
+    "text of four bytes, then five": {"k": (N + 9700).cast(pl.String)},
     "dense": {"k": N * 3 - 1000},
     "sparse and unsigned": {"k": SCATTERED},
     "sparse and signed": {"k": SCATTERED.reinterpret(signed=True)},
@@ -48,8 +52,18 @@ def assert_like_anti_join(child, parent, lazy=False):
     assert result.duplicate_parent_keys == parent.filter(parent.is_duplicated()).n_unique()
 
 
-@pytest.mark.parametrize("parents", [1, 300, 20_000, 320_000])
-@pytest.mark.parametrize("shape", SHAPES)
+LARGEST = [
+    "sparse and unsigned",
+    "sparse and signed",
+    "sparse in 32 bits",
+    "text of one width",
+    "two integers with gaps",
+]
+
+
+@pytest.mark.parametrize(
+    ("shape", "parents"), [*product(SHAPES, [1, 300, 30_000, 30_001]), *product(LARGEST, [650_000, 650_001])]
+)
 def test_fast_paths(shape, parents):
     seed = list(SHAPES).index(shape) + parents
     random = np.random.default_rng(seed)
@@ -67,10 +81,10 @@ def test_parts_outside_the_parents_range_do_not_pack_into_another_key():
 
 
 def test_equal_hashes_never_rule_a_key_in(monkeypatch):
-    real = pl.Series.hash
-    monkeypatch.setattr(pl.Series, "hash", lambda series, *seeds: real(series, *seeds) % 4096)
-    keys = pl.select(k="a-long-key-number-" + pl.int_range(30_000).cast(pl.String))
-    assert_like_anti_join(keys, keys.head(15_000))
+    real = pl.Expr.hash
+    monkeypatch.setattr(pl.Expr, "hash", lambda column, *seeds: real(column, *seeds) % 4096)
+    keys = pl.select(k="a-long-key-number-" + pl.int_range(60_000).cast(pl.String))
+    assert_like_anti_join(keys, keys.head(30_000))
 
 
 def test_a_lazy_child_with_millions_of_different_orphans():

@@ -75,7 +75,8 @@ def serving(project):
                     greeting += line
                     if "Serving" in line:
                         break
-                assert (url := greeting.split()[-1]).startswith("http://127.0.0.1:")
+                url = greeting.split()[-1]
+                assert url.startswith("http://127.0.0.1:")
                 with Api(url, greeting) as client:
                     yield client
             finally:

@@ -1,5 +1,7 @@
 """The `ordeq-integrity` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import sys
 from pathlib import Path
@@ -25,6 +27,14 @@ app = typer.Typer(
 for command in (run.run, check.check, inspect.inspect, history.history, report.report, discover.discover, serve.serve):
     app.command()(command)
 app.add_typer(keys.app, name="keys")
+
+
+@app.callback()
+def _start(context: typer.Context) -> None:
+    # Looking for garbage among the libraries' objects, as they load and again at exit, is a fifth of a short command.
+    if context.invoked_subcommand not in ("run", "serve"):
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
 
 
 def main() -> None:

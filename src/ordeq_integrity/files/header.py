@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 from statistics import median_low
 
 from ordeq_integrity.files.source import UnreadableError
@@ -30,6 +31,7 @@ def find_header(rows: Sequence[Row], expected: Sequence[str]) -> int:
     filled = [index for index, row in enumerate(rows) if filled_width(row)]
     usual_width = median_low(filled_width(rows[index]) for index in filled[len(filled) // 2 :])
     first_full = next(index for index in filled if filled_width(rows[index]) >= usual_width)
+    full_rows_above = list(accumulate((filled_width(row) >= usual_width for row in rows), initial=0))
 
     def is_title(index: int) -> bool:
         # Lines of several cells are a title only if a blank line parts them from the table.
@@ -37,9 +39,8 @@ def find_header(rows: Sequence[Row], expected: Sequence[str]) -> int:
 
     def could_be_header(index: int) -> bool:
         # Else the value "ID", deep in a table that has no column "id", would pass for the header.
-        rows_above = sum(filled_width(row) >= usual_width for row in rows[:index])
         stands_out = index - 1 not in filled or any(name in rows[index] for name in expected)
-        return rows_above <= (5 if stands_out else 1)
+        return full_rows_above[index] <= (5 if stands_out else 1)
 
     named = max(filter(could_be_header, filled), key=lambda index: count_expected(rows[index], expected))
     below_title = next((index for index in filled[:_TITLE_ROWS] if not is_title(index)), filled[0])
