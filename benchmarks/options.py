@@ -17,9 +17,10 @@ K = pl.col("k")
 class Jobs:
     """Each hand-written job gives the orphan rows and counts repeated parent keys, as `check` does."""
 
-    def __init__(self, rows: int) -> None:
-        child, self.parent = keys.tables(keys.KINDS["dense integer"], PARENTS, keys.references(PARENTS, rows))
+    def __init__(self, kind: str, rows: int) -> None:
+        child, self.parent = keys.tables(keys.KINDS[kind], PARENTS, keys.references(PARENTS, rows))
         self.now = datetime.now(UTC).replace(tzinfo=None)
+        self.unknown = "?" if "text" in kind else -1
         days = pl.Series(np.random.default_rng(3).integers(0, 1000, rows))
         self.child = child.with_columns(at=self.now - pl.duration(days=days), sale=days % 2 == 0)
         self.lists = child.group_by(pl.int_range(rows) // 3, maintain_order=True).agg("k").select("k")
@@ -64,7 +65,7 @@ class Jobs:
 
     def pairs(self) -> dict[str, tuple[Callable[[], int], Callable[[], int]]]:
         child, parent, bad = self.child, self.parent, pl.col("bad")
-        halves, even = [parent.head(PARENTS // 2), parent.tail(PARENTS // 2)], K % 1000 != 0
+        halves, even = [parent.head(PARENTS // 2), parent.tail(PARENTS // 2)], K.hash() % 1000 != 0
 
         def ours(of: pl.DataFrame = child, to: object = parent, **options: object) -> Result:
             return check(of, to, on="k", **options)
@@ -100,18 +101,21 @@ class Jobs:
                 lambda: self.repair(lambda rows: rows.filter(~bad)),
             ),
             "unknown member": (
-                lambda: ours(on_orphans="unknown", unknown_key=-1).repaired_child.height,
-                lambda: self.repair(lambda rows: rows.with_columns(k=pl.when(bad).then(-1).otherwise(K))),
+                lambda: ours(on_orphans="unknown", unknown_key=self.unknown).repaired_child.height,
+                lambda: self.repair(
+                    lambda rows: rows.with_columns(k=pl.when(bad).then(pl.lit(self.unknown)).otherwise(K))
+                ),
             ),
         }
 
 
 def main() -> None:
-    header("Option", "1M: ours", "by hand", "Ratio", "10M: ours", "by hand", "Ratio")
-    sizes = [Jobs(rows).pairs() for rows in (1_000_000, 10_000_000)]
-    for option in sizes[0]:
-        cells = []
-        for pairs in sizes:
-            times = race(dict(zip(("ours", "by hand"), pairs[option], strict=True)))
-            cells += [*map(milliseconds, times.values()), f"{times['by hand'] / times['ours']:.2f}x"]
-        row(option, *cells)
+    header("Option", "Key", "1M: ours", "by hand", "Ratio", "10M: ours", "by hand", "Ratio")
+    for kind in ("dense integer", "short text"):
+        sizes = [Jobs(kind, rows).pairs() for rows in (1_000_000, 10_000_000)]
+        for option in sizes[0]:
+            cells = []
+            for pairs in sizes:
+                times = race(dict(zip(("ours", "by hand"), pairs[option], strict=True)))
+                cells += [*map(milliseconds, times.values()), f"{times['by hand'] / times['ours']:.2f}x"]
+            row(option, kind, *cells)

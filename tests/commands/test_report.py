@@ -82,7 +82,9 @@ def test_a_hundred_checks_stay_readable(open_report, scheme):
         "FAIL",
         "table_7_k0_table_8",
     ]
-    assert (page.locator(".check[open]").count(), page.locator(".diagram .key").count()) == (1, 100)
+    assert (page.locator(".check[open]").count(), page.locator(".diagram .key:visible").count()) == (1, 1)
+    page.get_by_text("All 100 keys").click()
+    assert page.locator(".diagram .key:visible").count() == 101
     assert page.evaluate("document.documentElement.scrollWidth") == 800
     boxes = page.locator(".diagram rect").evaluate_all("all => all.map(each => each.getBoundingClientRect().toJSON())")
     apart = lambda a, b: a["right"] <= b["left"] or a["bottom"] <= b["top"]  # noqa: E731

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -13,6 +14,7 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.evaluate import engines, times
 from ordeq_integrity.evaluate.engines import INTERNAL, Frame
 from ordeq_integrity.evaluate.key_types import Conversion, common_type, is_null, is_text, is_whole
+from ordeq_integrity.evaluate.lookup import Lookup
 from ordeq_integrity.evaluate.lookup.polars_lookup import PolarsLookup
 from ordeq_integrity.evaluate.parent_keys import ParentKeys, ParentRows, names, read_parent
 from ordeq_integrity.evaluate.source import Source
@@ -50,6 +52,12 @@ class Link:
     time: Any | None
     parent: ParentKeys
     notes: list[str]
+    # Further parents whose keys are looked up together with this one's.
+    others: Sequence[ParentKeys] = ()
+
+    @cached_property
+    def lookup(self) -> Lookup:
+        return self.parent.lookup_with(self.others) if self.others else self.parent.lookup
 
     def with_keys(self, frame: Frame) -> tuple[Frame, list[str]]:
         """`frame` with the child's keys converted, and the names of those columns."""
@@ -58,7 +66,7 @@ class Link:
         return frame.with_columns(convert(engines.column(key)).alias(alias) for convert, key, alias in parts), aliases
 
     def flag(self, frame: Frame, name: str, among: Frame, *, at_the_time: bool) -> Frame:
-        lookup = self.parent.lookup
+        lookup = self.lookup
         is_categorical = len(self.child.types) == 1 and isinstance(self.child.types[0], nw.Categorical | nw.Enum)
         if is_categorical and isinstance(lookup, PolarsLookup) and self.time is None and not self.conversions[0].blank:
             return lookup.flag_categories(frame, self.child.columns[0], name)
@@ -68,6 +76,13 @@ class Link:
         at = nw.lit(None, self.time) if self.child.at_type is None else nw.col(self.child.at).cast(self.time)
         frame, among = (each.with_columns(at.alias(_AT)) for each in (frame, self.with_keys(among)[0]))
         return lookup.flag_valid(frame, keys, _AT, name, among).drop(*keys, _AT)
+
+
+def merged(links: Sequence[Link]) -> list[Link]:
+    """One link for all of a key's parents, where the child meets them all in the same types."""
+    first, *rest = links
+    alike = rest and all(link.conversions == first.conversions and link.time is None for link in links)
+    return [replace(first, others=[link.parent for link in rest])] if alike else list(links)
 
 
 @dataclass

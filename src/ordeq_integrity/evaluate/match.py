@@ -12,7 +12,7 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.evaluate import engines, times
 from ordeq_integrity.evaluate.engines import INTERNAL, Frame
 from ordeq_integrity.evaluate.key_types import is_null, type_of
-from ordeq_integrity.evaluate.link import ChildKey, Link, Linker
+from ordeq_integrity.evaluate.link import ChildKey, Link, Linker, merged
 from ordeq_integrity.evaluate.lookup import lookup_in
 from ordeq_integrity.evaluate.lookup.polars_lookup import flag_elements
 from ordeq_integrity.evaluate.parent_keys import marked, reading
@@ -82,7 +82,7 @@ class Match:
             frame = marked(frame, self.rule.where, self.selected, "where", self.child.name)
         frame = self._timed(frame)
         if self._is_plain_list:
-            lookups = [link.parent.lookup for link in self.links]
+            lookups = [link.lookup for link in merged(self.links)]
             frame = flag_elements(frame, self.key.columns[0], lookups, self.orphan, self.null)
             null, orphan = nw.col(self.null), nw.col(self.orphan)
             orphan = orphan | null if self.rule.nulls == "fail" else orphan
@@ -94,7 +94,7 @@ class Match:
         return frame.with_columns(null.alias(self.null), orphan.alias(self.orphan))
 
     def unresolved(self, references: Frame, among: Frame) -> tuple[Frame, nw.Expr]:
-        return self._missing_from(references, among, self.links, at_the_time=True)
+        return self._missing_from(references, among, merged(self.links), at_the_time=True)
 
     def explain(self, orphans: Frame) -> Frame:
         """Add REASON to flagged rows."""

@@ -127,9 +127,16 @@ class ParentKeys:
 
     @cached_property
     def lookup(self) -> Lookup:
-        keys = self.frame.drop(*self.rows.written)
-        keys = keys.drop_nulls(self.converted) if self._loses_keys else keys
-        return lookup_in(self.beside_child(keys), self.converted, self._child_rows)
+        return self.lookup_with([])
+
+    def lookup_with(self, others: Sequence[ParentKeys]) -> Lookup:
+        """One lookup among these keys and those of other parents, which must have the same types."""
+        keys = [parent.frame.drop(*parent.rows.written) for parent in (self, *others)]
+        frames = [
+            self.beside_child(frame.drop_nulls(self.converted) if parent._loses_keys else frame)
+            for frame, parent in zip(keys, (self, *others), strict=True)
+        ]
+        return lookup_in(nw.concat(frames) if others else frames[0], self.converted, self._child_rows)
 
     @property
     def known_unique(self) -> bool:

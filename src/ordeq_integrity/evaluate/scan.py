@@ -93,7 +93,7 @@ def _streamed(child: Source, frame: Frame, orphans: Sequence[str], flags: Sequen
 
     def count_and_hold(batch: pl.DataFrame) -> None:
         if count(batch) and sum(counts[flag] for flag in orphans) <= room:
-            held.append(batch.filter(_any(batch, orphans)))
+            held.append(_compact(batch.filter(_any(batch, orphans))))
 
     if not child.hides_malformed_rows:
         query.select(flags).sink_batches(count)
@@ -102,6 +102,13 @@ def _streamed(child: Source, frame: Frame, orphans: Sequence[str], flags: Sequen
         query.sink_batches(count_and_hold, optimizations=child.optimizations)
     fits = sum(counts[flag] for flag in orphans) <= room
     return _Pass(frame, counts, engines.wrap(pl.concat(held, rechunk=True)) if fits else None)
+
+
+def _compact(rows: pl.DataFrame) -> pl.DataFrame:
+    """Filtered text still points into the whole batch's buffers, which would keep every batch in memory."""
+    if rows.is_empty() or pl.Object in rows.dtypes:
+        return rows
+    return pl.DataFrame.deserialize(rows.serialize())
 
 
 def _in_engine(child: Source, frame: Frame, orphans: Sequence[str], flags: Sequence[str]) -> _Pass:

@@ -65,6 +65,6 @@ def flag_elements(child: Frame, column: str, lookups: Sequence[Lookup], missing:
     return engines.wrap(
         native.with_columns(
             lists.list.eval(is_missing).list.any().fill_null(False).alias(missing),
-            lists.list.eval(element.is_null()).list.any().fill_null(True).alias(null),
+            lists.list.contains(None, nulls_equal=True).fill_null(True).alias(null),
         )
     )

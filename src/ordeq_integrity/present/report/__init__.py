@@ -25,6 +25,8 @@ from ordeq_integrity.result import Result
 # Worst first. Each status has a sign as well as a colour.
 _SIGNS = {"fail": "✕", "error": "?", "warn": "!", "pass": "✓", "skipped": "·"}
 _SAMPLE_ROWS = 5
+# With more, the checks that need attention are shown by themselves first.
+_MOST_CHECKS_AT_A_GLANCE = 12
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,16 @@ def write_report(folder: ResultsFolder) -> None:
         "percent": text.percent,
         "number": "{:,}".format,
     }
+    is_small = len(results) <= _MOST_CHECKS_AT_A_GLANCE
+    problems = [result for result in results if result.status not in ("pass", "skipped")]
     page = templates.get_template("report.html.jinja").render(
         sections=[_section(result, folder) for result in results],
         counts=Counter(result.status for result in results),
         last_run=max((result.checked_at for result in results), default=None),
         tally=tally(results),
+        is_small=is_small,
         diagram=lay_out(results),
+        problems=None if is_small or len(problems) in (0, len(results)) else lay_out(problems),
         signs=_SIGNS,
         limit_in_words=limit_in_words,
     )
