@@ -79,8 +79,6 @@ class Result:
     @property
     def relationship(self) -> str:
         """Such as `orders.product_id -> dim_product.product_id`."""
-        if not self.on:
-            return "a check node"
         targets = " or ".join(f"{parent}.{grouped(self.parent_on)}" for parent in self.parents)
         return f"{self.child}.{grouped(self.on)} -> {targets}"
 

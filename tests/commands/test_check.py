@@ -66,6 +66,10 @@ def test_the_rules_options_are_flags(project):
         (("check", "absent.csv", "parent.csv", "--on", "k"), "absent.csv"),
         (("check", "child.csv"), "CHILD PARENT --on"),
         (("check", "--checks", "absent"), "no module named absent"),
+        (("check", "--checks", "absent", "--max-orphan-count", "0"), "so not --max-orphan-count"),
+        (("check", "--checks", "shop/checks.py"), "as in an import: shop.checks"),
+        ((*FILES, "--where", "k = '1' oops"), "where cannot be applied"),
+        ((*FILES, "--where", "k = 1"), "where cannot be applied"),
         (("inspect",), "no results"),
         (("report",), "no results"),
         (("history", "absent"), "no results of a check"),
@@ -110,3 +114,29 @@ def test_progress_shows_on_a_terminal_only(project):
     assert b"Checking child.csv" in os.read(screen, 65536)
     os.close(screen)
     os.close(terminal)
+
+
+def test_repeated_flags_add_up(project):
+    project.write({"child.csv": "k,b\n1,1\n9,1\n8,1\n7,1\n", "parent.csv": "k,b\n1,1\n"})
+    result = project.json(*FILES, "--on", "b", "--where", "k <> '8'", "--where", "k <> '7' or false")
+    assert result["orphan_sample"] == [{"k": "9", "b": "1"}]
+
+
+@pytest.mark.parametrize(
+    ("child", "message"),
+    [
+        ("id,site\n1,X\n2,Y\n3,k\n4,1\n", 'child has no column "k"'),
+        ("id,k\n1,1\n2;9\n", "child.csv, line 3: this row has another separator"),
+        ("id,k\n2;9\n", "child.csv, line 2: this row has another separator"),
+    ],
+)
+def test_rows_are_not_lost_to_a_false_header_or_another_separator(project, child, message):
+    done = project.write({"child.csv": child, "parent.csv": "k\n1\n"}).cli(*FILES)
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def test_a_closed_pipe_does_not_look_like_a_failed_check(project):
+    project.write({"child.csv": "k\n1\n", "parent.csv": "k\n1\n"})
+    with subprocess.Popen([sys.executable, "-m", "ordeq_integrity", *FILES], stdout=subprocess.PIPE) as command:
+        command.stdout.close()
+    assert command.returncode == 0

@@ -52,3 +52,13 @@ def test_a_catalog_package(library):
     library.write({"tables/__init__.py": ios.format("books"), "tables/people.py": ios.format("authors")})
     Path("checks.py").write_text(library.cli("discover", "tables").stdout)
     assert keys_in(library.json("check", "--checks", "checks")) == {("books", "author_id", "authors")}
+
+
+def test_counts_are_no_keys_but_odd_plurals_and_a_duplicate_hide_none(project):
+    Path("data").mkdir()
+    some = [n % 9 + 1 for n in range(30)]
+    pl.DataFrame({"id": [*range(1, 10), 9]}).write_csv("data/buses.csv")
+    pl.DataFrame({"id": range(1, 31), "bus_id": some, "number_of_buses": some, "parent_age": some}).write_csv(
+        "data/pupils.csv"
+    )
+    assert keys_in(project.json("discover", "data")) == {("pupils", "bus_id", "buses")}

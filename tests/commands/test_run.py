@@ -102,3 +102,26 @@ def test_named_checks_a_failing_check_node_and_junit(project):
 def test_declared_checks_run_without_the_pipeline(project):
     (result,) = project.write(SHOP | GOOD).json("check", "--checks", "shop.checks")
     assert (result["name"], result["status"], written("sales")) == ("orders_product", "pass", [])
+
+
+def test_an_error_outside_any_check_is_in_the_junit_file(project):
+    project.write(SHOP).cli("run", "-m", "shop", "--checks", "mistyped", "--junit", "j.xml")
+    assert ElementTree.parse("j.xml").find("testsuite").get("errors") == "1"
+
+
+def test_a_program_that_changes_folder_starts_processes_and_runs_twice(project):
+    program = """
+        import os, ordeq, shop.checks, shop.nodes
+        os.chdir("day")
+        os.system("echo noise")
+        for keys in ("P9", "P1"):
+            open("orders.csv", "w").write("product_id\\n" + keys)
+            try:
+                ordeq.run("shop.nodes")
+            except Exception:
+                pass
+    """
+    project.write(SHOP | {"main.py": program, "day/products.csv": SHOP["products.csv"]})
+    first, second = project.json("run", "main.py")
+    assert (first["orphans_path"], "replaced by a later run" in first["hints"][-1]) == (None, True)
+    assert second["orphans_path"] == str(project.folder / "integrity-results/orphans/orders_product.csv")

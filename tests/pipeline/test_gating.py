@@ -8,7 +8,7 @@ import ordeq
 import pandas as pd
 import polars as pl
 import pytest
-from ordeq import IO, Input, InputHook, NodeHook, RunHook, node
+from ordeq import IO, Input, InputHook, NodeHook, Output, RunHook, node
 from ordeq_pandas import PandasCSV
 from ordeq_polars import PolarsEagerCSV, PolarsLazyCSV
 
@@ -264,3 +264,65 @@ def test_one_failure_names_every_failing_key_and_no_other():
     with pytest.raises(IntegrityError) as caught:
         run(passing_on(flights, IO()), checks=keys)
     assert [f"to_{name}" in str(caught.value) for name in ("origin", "via", "dest")] == [True, False, True]
+
+
+@dataclass(frozen=True, slots=True)
+class InDatabase(IO):
+    """One of several tables at one path."""
+
+    path: str
+    name: str
+
+    def load(self):
+        return pl.read_csv(f"{self.name}.csv")
+
+    def save(self, frame):
+        frame.write_csv(f"{self.name}.csv")
+
+
+def test_tables_that_share_a_database_are_not_taken_for_each_other():
+    Shop()
+    orders, products, total = (
+        InDatabase("shop.db", name).with_load_options() for name in ("orders", "products", "total")
+    )
+    with pytest.raises(IntegrityError):
+        run(passing_on(orders, total), passing_on(products, IO()), checks=ForeignKey(orders, products, on="k"))
+
+
+@pytest.mark.parametrize("through", ["a wrapper", "a resource"])
+def test_a_checked_table_that_is_written_indirectly_is_refused(through):
+    @dataclass(frozen=True)
+    class Tee(Output):
+        outputs: tuple
+
+        def save(self, frame):
+            for output in self.outputs:
+                output.save(frame)
+
+    shop, fact = Shop(), csv("fact", k=[1]) @ "warehouse"
+    output = Tee((fact,)) if through == "a wrapper" else csv("other") @ "warehouse"
+    with pytest.raises(DeclarationError, match="seems to write fact through another IO"):
+        run(passing_on(shop.orders, output), checks=ForeignKey(fact, shop.products, on="k"))
+
+
+def test_swapping_only_a_copy_or_only_its_original_still_checks_what_the_node_reads():
+    shop = Shop()
+    copy, good, bad = shop.orders.with_load_options(n_rows=5), csv("good", k=[1]), csv("bad", k=[7])
+    assert run(passing_on(copy, IO()), checks=shop.key, io={copy: good})[0].status == "pass"
+    for swap, orphan in (({copy: bad}, 7), ({shop.orders: good}, 9)):
+        with pytest.raises(IntegrityError) as caught:
+            run(passing_on(copy, IO()), checks=shop.key, io=swap)
+        assert caught.value.results[0].orphan_sample == [{"k": orphan}]
+
+
+def test_orphans_in_a_copy_are_reported_when_they_only_warn():
+    shop = Shop()
+    key = ForeignKey(shop.orders.with_load_options(n_rows=1), shop.products, on="k", on_orphans="warn")
+    assert shop.run(checks=key)[0].orphan_count == 1
+
+
+def test_the_outer_of_two_runs_is_the_latest():
+    shop = Shop(keys=[1])
+    inner = ForeignKey(shop.orders, shop.products, on="k", name="inner")
+    shop.run(node(lambda total: shop.run(checks=inner), inputs=shop.total))
+    assert '"name": "fk"' in Path("integrity-results/results.json").read_text()

@@ -96,3 +96,26 @@ def test_a_repair_that_cannot_reach_a_reader_is_refused():
     shop = Shop(**QUARANTINE)
     with pytest.raises(DeclarationError, match="loads orders in another way"):
         shop.run(passing_on(shop.orders.with_load_options(n_rows=5), IO()))
+
+
+def test_ios_with_equal_options_are_both_repaired():
+    shop, ran = Shop(), []
+    one, other = (csv("orders").with_load_options(schema_overrides={"k": pl.Int64}) for _ in range(2))
+    run(passing_on(other, IO(), ran), checks=ForeignKey(one, shop.products, on="k", **QUARANTINE))
+    assert ran[0]["k"].to_list() == [1]
+
+
+def test_repairing_a_view_that_no_node_reads_is_refused():
+    shop = Shop()
+    with pytest.raises(DeclarationError, match="would protect nothing"):
+        shop.run(checks=ForeignKey(passing_on(shop.orders, None), shop.products, on="k", **QUARANTINE))
+
+
+def test_later_checks_do_not_judge_the_unknown_member():
+    shop, makers = Shop(keys=[1, 2], on_orphans="unknown", unknown_key=-1), csv("makers")
+    later = [
+        ForeignKey(shop.total, shop.products, on="k", min_child_count=1),
+        ForeignKey(shop.products, makers, on="k"),
+    ]
+    results = shop.run(passing_on(shop.total, makers), passing_on(shop.products, IO()), checks=[shop.key, *later])
+    assert [(each.status, each.total_child_rows) for each in results] == [("pass", 2)] * 3

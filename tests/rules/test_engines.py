@@ -1,5 +1,7 @@
 """What is particular to an engine, and to mixing them."""
 
+from datetime import date, datetime
+
 import duckdb
 import pandas as pd
 import polars as pl
@@ -46,3 +48,14 @@ def test_column_names_that_need_quoting(engine):
     name = 'a "b" c' + ("" if engine.name == "spark" else ".d")
     result = check(engine(**{name: [1, 9]}), engine(**{name: [1, 1]}), on=name)
     assert (result.error, result.orphan_sample, result.duplicate_parent_keys) == (None, [{name: 9}], 1)
+
+
+def test_pandas_dates_and_datetimes_in_one_column_are_not_cut_to_days():
+    child = pd.DataFrame({"k": [date(2026, 1, 1), datetime(2026, 1, 1, 12)]})
+    with pytest.raises(DeclarationError, match="no exact comparison"):
+        check(child, child.head(1), on="k")
+
+
+def test_pandas_labels_that_are_not_text():
+    result = check(pd.DataFrame({0: [1, 9]}), pd.DataFrame({0: [1]}), on="0", on_orphans="unknown", unknown_key=-1)
+    assert (list(result.repaired_child[0]), list(result.repaired_parent[0])) == ([1, -1], [1, -1])

@@ -11,9 +11,8 @@ from ordeq_integrity.declare.rule import DuplicateParents, Nulls, OnOrphans, Rul
 _READING = ("separator", "encoding", "skip_lines", "sheet")
 _AS_GIVEN = (
     *("name", "description", "nulls", "max_orphan_count", "max_orphan_percent", "on_orphans", "min_child_count"),
-    *("max_child_count", "duplicate_parents", "where", "parent_where", "at", "grace"),
+    *("max_child_count", "duplicate_parents", "at", "grace"),
 )
-_LISTS = ("on", "parent_on", "valid_between", "unknown_key")
 
 
 def _flag(metavar: str | None, text: str, **more: Any) -> Any:
@@ -25,8 +24,8 @@ def check(
     files: Annotated[
         list[Path] | None, typer.Argument(metavar="CHILD PARENT...", help="The key may be in any of the parents.")
     ] = None,
-    on: Annotated[str | None, _flag("A[,B]", "The child's key columns.")] = None,
-    parent_on: Annotated[str | None, _flag("X[,Y]", "The parent's key columns, if named otherwise.")] = None,
+    on: Annotated[list[str] | None, _flag("A[,B]", "The child's key columns.")] = None,
+    parent_on: Annotated[list[str] | None, _flag("X[,Y]", "The parent's key columns, if named otherwise.")] = None,
     checks: Checks = None,
     name: Annotated[str | None, _flag("TEXT", "The check's name in results and history.")] = None,
     description: Annotated[str | None, _flag("TEXT", "Shown with a failure.")] = None,
@@ -38,8 +37,8 @@ def check(
     min_child_count: Annotated[int | None, _flag("N", "The fewest children that a parent may have.")] = None,
     max_child_count: Annotated[int | None, _flag("N", "The most children that a parent may have.")] = None,
     duplicate_parents: Annotated[DuplicateParents, _flag(None, "What a repeated parent key gives.")] = "warn",
-    where: Annotated[str | None, _flag("SQL", "Check only these child rows: \"kind = 'sale'\".")] = None,
-    parent_where: Annotated[str | None, _flag("SQL", "Only these parent rows count.")] = None,
+    where: Annotated[list[str] | None, _flag("SQL", "Check only these child rows: \"kind = 'sale'\".")] = None,
+    parent_where: Annotated[list[str] | None, _flag("SQL", "Only these parent rows count.")] = None,
     at: Annotated[str | None, _flag("COLUMN", "The child's time, for the next two.")] = None,
     valid_between: Annotated[str | None, _flag("FROM,TO", "The parent's columns that bound a version.")] = None,
     grace: Annotated[timedelta | None, _flag("AGE", "Younger orphans are pending: 30m, 2d.", parser=duration)] = None,
@@ -68,19 +67,29 @@ def check(
       ordeq-integrity check flights.csv.gz airports.csv --on dest --parent-on faa --null NA
       ordeq-integrity check --checks pipelines.checks
     """
-    if checks and not (files or on):
+    given = context.params
+    if checks:
+        of_any_check = ("checks", "out", "as_json", "junit", "no_history")
+        flags = [each for each in context.command.params if each.name and each.name not in of_any_check]
+        if used := [flag.opts[0] for flag in flags if given[str(flag.name)] not in (flag.default, None, (), [])]:
+            raise typer.BadParameter(f"--checks takes its tables and rules from the module, so not {', '.join(used)}")
         _check_declared(checks, out, as_json, junit, no_history)
-    if checks or not on or not files or len(files) < 2:
+    if not on or not files or len(files) < 2:
         raise typer.BadParameter("give CHILD PARENT --on COLUMN, or else --checks MODULE")
     from ordeq_integrity.cli.check_files import check_files
     from ordeq_integrity.record.folder import ResultsFolder
     from ordeq_integrity.record.recorder import Recorder
 
-    given = context.params
-    lists: dict[str, Any] = {
-        option: [part.strip() for part in given[option].split(",")] for option in _LISTS if given[option]
-    }
-    rule = Rule(**{option: given[option] for option in _AS_GIVEN}, **lists)
+    options = {option: given[option] for option in _AS_GIVEN}
+    # A repeated flag adds to the earlier ones: dropping one would check less than was asked.
+    lists = {"on": on, "parent_on": parent_on, "valid_between": [valid_between], "unknown_key": [unknown_key]}
+    for option, values in lists.items():
+        options[option] = [part.strip() for value in values or () if value for part in value.split(",")] or None
+    for option, conditions in {"where": where, "parent_where": parent_where}.items():
+        options[option] = (
+            " and ".join(f"({each})" if conditions[1:] else each for each in conditions) if conditions else None
+        )
+    rule = Rule(**options)
     child = {"null": null or (), "header": not no_header} | {option: given[option] for option in _READING}
     parent = child | {option: given[f"parent_{option}"] for option in _READING if given[f"parent_{option}"] is not None}
     with progress(f"Checking {files[0]}") as show:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -37,29 +38,42 @@ def print_result(result: Result, *, err: bool = False) -> None:
     typer.echo(f"{typer.style(status, fg=colour, bold=True)} {rest}", err=err or result.status == "error")
 
 
-def finish(results: Sequence[Result], document: object | None, junit: Path | None) -> int:
-    """Print a run's results, or `document` as JSON in their place, and give the exit status."""
+def finish(results: Sequence[Result], document: object | None, junit: Path | None, errors: Sequence[str] = ()) -> int:
+    """Print a run's results, or `document` as JSON in their place, and give the exit status.
+
+    `errors` are those that belong to no check.
+    """
     from ordeq_integrity.present.message import tally
 
-    for result in results:
-        if document is None or result.error:
-            print_result(result, err=document is not None)
-    if document is not None:
-        print_json(document)
-    elif len(results) > 1:
-        typer.echo(tally(results))
-    statuses = {result.status for result in results}
     if junit:
-        from ordeq_integrity.present.junit import junit_xml
-        from ordeq_integrity.record.folder import replacing
+        errors = [*errors, *_write_junit(results, errors, junit)]
+    try:
+        for result in results:
+            if document is None or result.error:
+                print_result(result, err=document is not None)
+        if document is not None:
+            print_json(document)
+        elif len(results) > 1:
+            typer.echo(tally(results))
+    except BrokenPipeError:
+        # The reader has gone, as with `| head`, and the status must still be the checks'.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    for message in errors:
+        complain(message)
+    statuses = {result.status for result in results}
+    return FAILED if "fail" in statuses else ERROR if errors or "error" in statuses else 0
 
-        try:
-            with replacing(junit) as partial:
-                partial.write_bytes(junit_xml(results))
-        except OSError as error:
-            complain(f"{junit} could not be written: {error}")
-            statuses.add("error")
-    return FAILED if "fail" in statuses else ERROR if "error" in statuses else 0
+
+def _write_junit(results: Sequence[Result], errors: Sequence[str], path: Path) -> list[str]:
+    from ordeq_integrity.present.junit import junit_xml
+    from ordeq_integrity.record.folder import replacing
+
+    try:
+        with replacing(path) as partial:
+            partial.write_bytes(junit_xml(results, errors))
+    except OSError as error:
+        return [f"{path} could not be written: {error}"]
+    return []
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:

@@ -14,6 +14,7 @@ _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 500
 # A real key may have a few duplicates, which its check will then report.
 _NEARLY_UNIQUE = 0.95
+_FEWEST_ROWS_WITH_A_DUPLICATE = 8
 _KEY_WORDS = ("id", "key", "code", "no", "nr", "num", "number", "ref", "sk", "uuid")
 
 
@@ -73,7 +74,9 @@ def columns_of(table: Candidate, source: Source) -> list[Column]:
         numbers = counts["value"].cast(pl.Int128, strict=False).drop_nulls()
         is_integer = numbers.len() >= 0.9 * counts.height
         span = numbers.to_frame().select(pl.first().max() - pl.first().min() + 1).item() if is_integer else None
-        is_unique = counts.height >= _NEARLY_UNIQUE * sample.height
+        is_unique = counts.height >= min(
+            _NEARLY_UNIQUE * sample.height, max(sample.height - 1, _FEWEST_ROWS_WITH_A_DUPLICATE)
+        )
         column = Column(
             *(table, source, series.name, its_words, counts.height),
             is_unique=is_unique,

@@ -1,7 +1,6 @@
 """Pairs columns by their names and values, then confirms each pair with the check itself."""
 
 import logging
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -25,6 +24,7 @@ _COVERAGE_IF_UNNAMED = 0.85
 # Integers match by chance unless there are many, and the parent uses little of its range.
 _SPARSE = 0.01
 _MANY = 20
+_PLURALS = (("s", ""), ("es", ""), ("ies", "y"), ("es", "is"), ("people", "person"), ("children", "child"))
 _NAME_EVIDENCE = {3: "the name points to the parent table", 2: "the names agree", 0: "the values alone suggest it"}
 
 
@@ -95,6 +95,9 @@ def _coverage_needed(pair: _Pair) -> float:
 def _name_support(child: Column, parent: Column) -> int:
     if not (parent.is_first_unique or parent.is_named_as_key):
         return 0
+    # `years_in_school` and `parent_age` count something, where `school` and `parent_id` refer to it.
+    if child.is_integer and not child.is_named_as_key and len(child.words) > 1:
+        return 0
     agree = bool(parent.stem) and child.words[-len(parent.words) :] == parent.words
     is_own_key = not parent.stem or _names_its_table(parent) or parent.is_first_unique
     if is_own_key and _abbreviates(child, parent.table) and (child.is_named_as_key or not child.is_unique):
@@ -108,19 +111,15 @@ def _name_support(child: Column, parent: Column) -> int:
 
 def _abbreviates(column: Column, table: Candidate) -> bool:
     """Whether the column's name ends in the table's, or in a short form of it: `ship_cust_id` and `raw_customers`."""
-    names = [_singular(word) for word in words_of(table.name)]
-    stems = [column.stem.removeprefix("".join(column.words[:skipped])) for skipped in range(len(column.words))]
-    endings = ["".join(names[skipped:]) for skipped in range(len(names))]
-    return any(
-        _singular(stem) == ending or (len(stem) >= 4 and ending == names[-1] and ending.startswith(stem))
-        for stem in stems
-        for ending in endings
-        if stem
-    )
+    *first, last = words_of(table.name) or ("",)
+    stems = {column.stem.removeprefix("".join(column.words[:skipped])) for skipped in range(len(column.words))} - {""}
+    endings = {"".join(first[skipped:]) + form for skipped in range(len(first) + 1) for form in _singulars(last)}
+    return any(_singulars(stem) & endings or (len(stem) >= 4 and last.startswith(stem)) for stem in stems)
 
 
-def _singular(word: str) -> str:
-    return re.sub(r"(?<=ss)es$|(?<!s)s$", "", re.sub("ies$", "y", word))
+def _singulars(word: str) -> set[str]:
+    """What the word may be the plural of, and the word itself."""
+    return {word, *(word.removesuffix(many) + one for many, one in _PLURALS if word.endswith(many))}
 
 
 def _names_its_table(column: Column) -> bool:
@@ -168,7 +167,7 @@ def _confirmed(pairs: Sequence[_Pair]) -> list[Proposal]:
         keyed = result.total_child_rows - result.null_count
         coverage = 1 - result.orphan_count / keyed
         repeats = result.duplicate_parent_keys
-        if coverage >= _coverage_needed(pair) and repeats <= pair.parent.distinct / 10:
+        if coverage >= _coverage_needed(pair) and repeats <= 1 + pair.parent.distinct / 10:
             orphans = counted(result.orphan_count, "orphan")
             evidence = [
                 f"{percent(coverage * 100)} of {counted(keyed, 'row')} match, with {orphans}",

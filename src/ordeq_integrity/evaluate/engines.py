@@ -59,9 +59,13 @@ def mark(frame: Frame, condition: Any, name: str) -> Frame:
     if type(condition).__module__.startswith("narwhals"):
         frame = frame.with_columns(condition.alias(name))
     elif is_polars(frame):
-        expression = pl.sql_expr(condition) if isinstance(condition, str) else condition
+        # Without the brackets, a stray word at the end would be taken for an alias.
+        expression = pl.sql_expr(f"({condition})") if isinstance(condition, str) else condition
         if not isinstance(expression, pl.Expr):
             raise DeclarationError("this table needs a Polars or Narwhals expression, or SQL text")
+        if isinstance(condition, str):
+            # Comparing text with a number is only refused once the query runs.
+            native.clear().select(expression).collect()
         frame = wrap(native.with_columns(expression.alias(name)))
     elif isinstance(condition, pl.Expr):
         raise DeclarationError(f"a Polars expression cannot filter a {frame.implementation} table; use Narwhals or SQL")

@@ -5,6 +5,7 @@ A value that the common type cannot hold exactly becomes null, and so matches no
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -50,6 +51,12 @@ class Conversion:
 
 def is_null(key: nw.Expr, dtype: Any) -> nw.Expr:
     return key.is_null() | key.is_nan().fill_null(False) if dtype.is_float() else key.is_null()
+
+
+def has_key(key: Mapping[str, Any]) -> nw.Expr:
+    return nw.all_horizontal(*(nw.col(name) == value for name, value in key.items()), ignore_nulls=False).fill_null(
+        False
+    )
 
 
 def is_text(dtype: Any) -> bool:

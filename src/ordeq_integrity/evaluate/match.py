@@ -11,7 +11,7 @@ import narwhals.stable.v2 as nw
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.evaluate import engines, times
 from ordeq_integrity.evaluate.engines import INTERNAL, Frame
-from ordeq_integrity.evaluate.key_types import is_null, type_of
+from ordeq_integrity.evaluate.key_types import has_key, is_null, type_of
 from ordeq_integrity.evaluate.link import ChildKey, Link, Linker, merged
 from ordeq_integrity.evaluate.lookup import lookup_in
 from ordeq_integrity.evaluate.lookup.polars_lookup import flag_elements
@@ -38,10 +38,10 @@ class Match:
         self._prefix = f"{INTERNAL}{number}_"
         self.orphan = f"{self._prefix}orphan"
         self.null = f"{self._prefix}null"
-        self.selected = None if rule.where is None else f"{self._prefix}selected"
+        self.selected = None if rule.where is None and not self.child.members else f"{self._prefix}selected"
         with reading(self.child):
             wanted = [*rule.keys, *([rule.at] if rule.at else [])]
-            self._columns = self.child.use(wanted, as_parent=False, filtered=rule.where is not None)
+            self._columns = self.child.use(wanted, as_parent=False, filtered=self.selected is not None)
         self.parent_columns = {parent: self._use_parent(parent) for parent in task.parents}
         self.links: list[Link] = []
         self._original_links: list[Link] = []
@@ -56,8 +56,7 @@ class Match:
     def bind(self, linker: Linker) -> None:
         """Read the parents. Called once every check has said which columns it uses."""
         with reading(self.child):
-            if self.selected:
-                marked(self.child.frame, self.rule.where, self.selected, "where", self.child.name)
+            self._with_selected(self.child.frame)
             for parent, columns in self.parent_columns.items():
                 self.links.append(linker.link(self.rule, self.key, parent, columns))
                 before = parent.before and linker.link(self.rule, self.key, parent.before, columns)
@@ -78,9 +77,7 @@ class Match:
 
     def flag(self, frame: Frame) -> Frame:
         """Add the columns `selected`, `null` and `orphan` to rows of the child."""
-        if self.selected:
-            frame = marked(frame, self.rule.where, self.selected, "where", self.child.name)
-        frame = self._timed(frame)
+        frame = self._timed(self._with_selected(frame))
         if self._is_plain_list:
             lookups = [link.lookup for link in merged(self.links)]
             frame = flag_elements(frame, self.key.columns[0], lookups, self.orphan, self.null)
@@ -135,6 +132,15 @@ class Match:
             frame = frame.with_columns(nw.col(name).cast(nw.List(dtype.inner)))
         frame = frame.filter((nw.col(name).list.len() > 0).fill_null(True))
         return frame.with_columns(nw.col(name).list.unique()).explode(name)
+
+    def _with_selected(self, frame: Frame) -> Frame:
+        if not self.selected:
+            return frame
+        where = nw.lit(True) if self.rule.where is None else self.rule.where
+        frame = marked(frame, where, self.selected, "where", self.child.name)
+        for member in self.child.members:
+            frame = frame.with_columns(nw.col(self.selected) & ~has_key(member))
+        return frame
 
     def _timed(self, frame: Frame) -> Frame:
         return self.key.time.add(frame, self.key.at) if self.key.time else frame

@@ -1,6 +1,8 @@
 """pandas frames are evaluated as Polars ones, and handed back as rows of the original."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import polars as pl
@@ -13,11 +15,14 @@ def to_polars(frame: Any, columns: Iterable[str] | None = None) -> pl.DataFrame:
 
 
 def _convert(series: Any) -> pl.Series:
-    try:
-        return pl.Series(pl.from_pandas(series))
-    except (TypeError, ValueError, OverflowError, NotImplementedError):
-        # Arrow has no type for a column of mixed Python objects.
-        return pl.Series([None if null else str(value) for value, null in zip(series, series.isna(), strict=True)])
+    """Arrow has no type for a column of mixed Python objects, so that becomes text."""
+    with suppress(TypeError, ValueError, OverflowError, NotImplementedError):
+        converted = pl.Series(pl.from_pandas(series))
+        # It would cut a datetime among dates down to its day, and drop or add a zone.
+        times = series.dropna() if series.dtype == object and converted.dtype.is_temporal() else ()
+        if len({(isinstance(time, datetime), getattr(time, "tzinfo", None) is None) for time in times}) < 2:
+            return converted
+    return pl.Series([None if null else str(value) for value, null in zip(series, series.isna(), strict=True)])
 
 
 def take(frame: Any, rows: pl.Series, extra: Mapping[str, pl.Series]) -> Any:
@@ -26,6 +31,7 @@ def take(frame: Any, rows: pl.Series, extra: Mapping[str, pl.Series]) -> Any:
 
 
 def replace_values(frame: Any, where: pl.Series, values: Mapping[str, Any]) -> Any:
+    values = _by_label(frame, values)
     frame = _admitting(frame, values)
     for name, value in values.items():
         frame[name] = frame[name].mask(where.to_numpy(), value)
@@ -33,6 +39,7 @@ def replace_values(frame: Any, where: pl.Series, values: Mapping[str, Any]) -> A
 
 
 def append_row(frame: Any, values: Mapping[str, Any]) -> Any:
+    values = _by_label(frame, values)
     frame = _admitting(frame, values).reset_index(drop=True)
     # NumPy's integers and booleans have no null: pandas would turn them into floats and objects.
     plain = [name for name, dtype in frame.dtypes.items() if dtype.kind in "iub"]
@@ -42,6 +49,11 @@ def append_row(frame: Any, values: Mapping[str, Any]) -> Any:
     for name, value in values.items():
         frame.loc[len(frame) - 1, name] = value
     return frame.astype({name: dtype for name, dtype in types.items() if not frame[name].hasnans})
+
+
+def _by_label(frame: Any, values: Mapping[str, Any]) -> dict[Any, Any]:
+    """A column's label need not be text."""
+    return {label: values[str(label)] for label in frame.columns if str(label) in values}
 
 
 def _admitting(frame: Any, values: Mapping[str, Any]) -> Any:

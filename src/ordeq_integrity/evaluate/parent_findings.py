@@ -7,6 +7,7 @@ import narwhals.stable.v2 as nw
 
 from ordeq_integrity.evaluate import engines
 from ordeq_integrity.evaluate.engines import INTERNAL, Frame
+from ordeq_integrity.evaluate.key_types import has_key
 from ordeq_integrity.evaluate.link import Link
 from ordeq_integrity.evaluate.lookup.by_join import VALID_FROM, VALID_TO
 from ordeq_integrity.evaluate.match import Match
@@ -100,6 +101,9 @@ def _child_counts(link: Link, references: Frame) -> Frame:
     references, keys = link.with_keys(references)
     counts = references.group_by(*keys).agg(nw.len().alias(CHILD_COUNT))
     parents = parent.frame.select(*parent.rows.written, *parent.converted)
+    written = dict(zip(parent.rows.columns, parent.rows.written, strict=True))
+    for member in (member for member in parent.rows.source.members if member.keys() == written.keys()):
+        parents = parents.filter(~has_key({written[name]: value for name, value in member.items()}))
     parents = parent.beside_child(parents if link.time is None and parent.known_unique else parents.unique())
     joined = parents.join(counts, left_on=parent.converted, right_on=keys, how="left")
     return joined.select(*parent.rows.written, nw.col(CHILD_COUNT).fill_null(0))

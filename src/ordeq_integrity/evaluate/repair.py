@@ -26,7 +26,11 @@ def refuse_unfit_unknown_key(match: Match, others: Sequence[Match]) -> None:
     _values(match, match.task.parents[0], match.links[0].parent.rows.columns)
     for other in others:
         # Two checks with a `where` each are the halves of a polymorphic key.
-        apart = other is match or other.child is not match.child or None not in (match.selected, other.selected)
+        apart = (
+            other is match
+            or other.child is not match.child
+            or all(each.rule.where is not None for each in (match, other))
+        )
         used = [*(() if apart else other.key.columns), *other.parent_columns.get(match.child, ())]
         if shared := [column for column in match.key.columns if column in used]:
             raise DeclarationError(
@@ -114,7 +118,8 @@ def with_unknown_member(match: Match, parents: Sequence[Any]) -> Any:
         if engines.row_count(source.frame.filter(reduce(and_, is_member)).head(1)):
             return parents[0]
     rows = match.links[0].parent.rows
-    return _append(parents[0], _values(match, rows.source, rows.columns))
+    rows.source.members.append(member := _values(match, rows.source, rows.columns))
+    return _append(parents[0], member)
 
 
 def _append(native: Any, values: dict[str, Any]) -> Any:

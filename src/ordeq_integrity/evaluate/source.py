@@ -30,6 +30,8 @@ class Source:
     from_table: bool = False
     # The same table before a quarantine took rows from it.
     before: Source | None = None
+    # The keys of the unknown members that were added to it. Those rows are not data, so no rule judges them.
+    members: list[dict[str, Any]] = field(default_factory=list)
     # The columns that the checks use; None for all.
     used: set[str] | None = field(default_factory=set)
     parent_columns: set[str] = field(default_factory=set)

@@ -9,7 +9,7 @@ from itertools import islice
 import polars as pl
 
 from ordeq_integrity.files.header import SAMPLE_ROWS, filled_width, too_many_cells
-from ordeq_integrity.files.layout import Layout, find_layout
+from ordeq_integrity.files.layout import SEPARATORS, Layout, find_layout
 from ordeq_integrity.files.source import MEMORY_LIMIT, Source, UnreadableError, head, require_at_most, size, stream
 from ordeq_integrity.files.survey import IrregularError, survey
 
@@ -63,11 +63,23 @@ def _scan_in_place(source: Source, layout: Layout, above_rows: str) -> pl.LazyFr
     frame = _scan(source, layout.separator, layout.lines_above_rows, [*layout.names, *extras])
     if extras and frame.select(pl.any_horizontal(pl.col(extras).is_not_null()).any()).collect().item():
         raise IrregularError
+    has_short_rows = found.separators < (found.rows - len(found.blank_rows)) * (found.widest_row - 1)
+    if len(layout.names) > 1 and (has_short_rows or found.widest_row == 1):
+        lone_cell = pl.nth(1).is_null()
+        splits = (
+            pl.first().str.count_matches(other, literal=True) == len(layout.names) - 1 for other in _others(layout)
+        )
+        if frame.select((lone_cell & pl.any_horizontal(splits)).any()).collect().item():
+            raise IrregularError
     if found.blank_rows:
         # By number, because a test of the cells would make every query parse every column.
         blank_rows = pl.Series(found.blank_rows, dtype=pl.get_index_type()).implode()
         frame = frame.with_row_index(_ROW).filter(~pl.col(_ROW).is_in(blank_rows))
     return frame.drop(*extras, _ROW, strict=False)
+
+
+def _others(layout: Layout) -> str:
+    return SEPARATORS.replace(layout.separator, "")
 
 
 def _rewritten(source: Source, layout: Layout) -> bytes:
@@ -85,6 +97,11 @@ def _rewritten(source: Source, layout: Layout) -> bytes:
                     if filled_width(row) > width:
                         raise too_many_cells(row, width, f"line {line}")
                     del row[width:]
+                # Read as a short row, it would have null keys, and so pass.
+                if len(row) == 1 < width and width - 1 in map(row[0].count, _others(layout)):
+                    raise UnreadableError(
+                        f"this row has another separator than the header's {layout.separator!r}", f"line {line}"
+                    )
                 if "".join(row).strip(_BLANKS):
                     write(row)
                 line = layout.lines_above_rows + reader.line_num + 1

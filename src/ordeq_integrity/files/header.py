@@ -31,7 +31,8 @@ def find_header(rows: Sequence[Row], expected: Sequence[str]) -> int:
     filled = [index for index, row in enumerate(rows) if filled_width(row)]
     usual_width = median_low(filled_width(rows[index]) for index in filled[len(filled) // 2 :])
     first_full = next(index for index in filled if filled_width(rows[index]) >= usual_width)
-    full_rows_above = list(accumulate((filled_width(row) >= usual_width for row in rows), initial=0))
+    is_full = (filled_width(row) >= usual_width and not row[0].startswith("#") for row in rows)
+    full_rows_above = list(accumulate(is_full, initial=0))
 
     def is_title(index: int) -> bool:
         # Lines of several cells are a title only if a blank line parts them from the table.
@@ -39,8 +40,7 @@ def find_header(rows: Sequence[Row], expected: Sequence[str]) -> int:
 
     def could_be_header(index: int) -> bool:
         # Else the value "ID", deep in a table that has no column "id", would pass for the header.
-        stands_out = index - 1 not in filled or any(name in rows[index] for name in expected)
-        return full_rows_above[index] <= (5 if stands_out else 1)
+        return full_rows_above[index] <= (1 if index - 1 in filled else 5)
 
     named = max(filter(could_be_header, filled), key=lambda index: count_expected(rows[index], expected))
     below_title = next((index for index in filled[:_TITLE_ROWS] if not is_title(index)), filled[0])

@@ -10,7 +10,7 @@ from statistics import median_high
 from ordeq_integrity.files.header import SAMPLE_ROWS, column_names, count_expected, filled_width, find_header, numbered
 from ordeq_integrity.files.source import UnreadableError
 
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 
 
@@ -40,7 +40,7 @@ def find_layout(
     if hint := _EXCEL_HINT.fullmatch(lines[0] if lines else ""):
         separator, start = separator or hint[1], max(start, 1)
     search = header and skip_lines is None
-    readings = [_read(lines, start, candidate, header, search, expected) for candidate in separator or _SEPARATORS]
+    readings = [_read(lines, start, candidate, header, search, expected) for candidate in separator or SEPARATORS]
     best, *others = sorted(readings, key=lambda reading: (reading.expected_found, reading.fit), reverse=True)
     where = f"line {best.header_line}"
     if others and best.fit and others[0].fit == best.fit and not best.expected_found:

@@ -33,6 +33,7 @@ class Survey:
     rows: int
     widest_row: int
     blank_rows: list[int]
+    separators: int = 0
 
 
 def survey(source: Source, start: int, separator: str) -> Survey:
@@ -58,7 +59,12 @@ def survey(source: Source, start: int, separator: str) -> Survey:
     for block in blocks:
         blank_rows += [rows + row for row in block.blank_rows]
         rows += block.rows
-    return Survey(rows, max((block.widest_row for block in blocks), default=0), blank_rows)
+    return Survey(
+        rows,
+        max((block.widest_row for block in blocks), default=0),
+        blank_rows,
+        sum(block.separators for block in blocks),
+    )
 
 
 def _blocks(source: Source, start: int, end: int, separator: int) -> Iterator[Survey]:
@@ -128,8 +134,8 @@ def _survey_block(block: bytes | mmap.mmap, offset: int, separator: int) -> tupl
         counts = _count_per_row(content, ends, words)
         exists = np.arange(len(counts)) < np.bitwise_count(ends[words])[:, None]
         blank_rows = np.flatnonzero(counts.T[exists] == 0).tolist()
-    widest_row = int(_count_per_row(separators, ends, words).max()) + 1
-    return used, Survey(int(np.bitwise_count(ends).sum()), widest_row, blank_rows)
+    per_row = _count_per_row(separators, ends, words)
+    return used, Survey(int(np.bitwise_count(ends).sum()), int(per_row.max()) + 1, blank_rows, int(per_row.sum()))
 
 
 def _any_before(bits: Bits, position: int) -> bool:

@@ -79,12 +79,15 @@ def _take_given(collected: Collected, given: Any) -> None:
 
 def import_named(name: str) -> ModuleType:
     """A module that the user named. Mistakes inside it raise as they are."""
+    name = name.lstrip("./") or repr(name)
     try:
         return import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        raise DeclarationError(f"there is no module named {name}") from None
+        dotted = name.removesuffix(".py").strip("/").replace("/", ".")
+        advice = "" if dotted == name else f"; name it as in an import: {dotted}"
+        raise DeclarationError(f"there is no module named {name}{advice}") from None
 
 
 def _beside(module: ModuleType) -> Iterator[str]:

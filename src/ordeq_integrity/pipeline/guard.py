@@ -96,6 +96,7 @@ class Guard:
             source = _load(table.name, [table.io, *table.copies])
         original = self._originals.setdefault(table, source)
         source.from_table = original.from_table
+        source.members = self._sources[table].members if table in self._sources else []
         if original.native is not source.native:
             source.before = Source(table.name, original.native, original.from_table)
         return source
@@ -200,7 +201,8 @@ def _load(name: str, ios: Sequence[AnyIO]) -> Source:
 
 
 def _worst(check: Check, outcomes: Sequence[Outcome]) -> Outcome:
-    outcome = next((each for each in outcomes if each.result.status in ("fail", "error")), outcomes[0])
+    order = ("pass", "warn", "error", "fail")
+    outcome = max(outcomes, key=lambda each: (order.index(each.result.status), each.result.orphan_count))
     return replace(outcome, result=replace(outcome.result, catalog=check.blank.catalog, stored=check.blank.stored))
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ordeq_integrity.record.folder import ResultsFolder
 from ordeq_integrity.result import Result
 
 
@@ -11,6 +12,8 @@ class Launch:
     checks: list[str] = field(default_factory=list)
     output_dir: Path | None = None
     history: bool = True
+    # Fixed now, as the program may change the current folder.
+    default_dir: Path = field(default_factory=lambda: ResultsFolder().path)
 
     guarded_runs: int = 0
     results: list[Result] = field(default_factory=list)

@@ -8,6 +8,7 @@ import copy
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, update_wrapper
 from typing import Any
@@ -39,8 +40,13 @@ class HeldOutput(IO[Any]):
 
     def save(self, data: Any) -> None:
         # A later node may change the value in place before the real output saves it.
-        mutable = isinstance(data, pl.DataFrame | dict | list | set) or nw.dependencies.is_pandas_dataframe(data)
-        self.snapshot = copy.copy(data) if mutable else data
+        self.snapshot = data
+        if nw.dependencies.is_pandas_dataframe(data):
+            self.snapshot = copy.copy(data)
+        elif isinstance(data, pl.DataFrame | dict | list | set) or nw.dependencies.is_numpy_array(data):
+            # What holds a connection cannot be copied.
+            with suppress(Exception):
+                self.snapshot = copy.deepcopy(data)
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,11 @@ def load_options_of(io: AnyIO) -> dict[str, Any]:
 
 def own_fields(io: AnyIO) -> dict[str, Any]:
     """What the IO was made with, which its copies share."""
-    fields = {name: value for name, value in vars(io).items() if name not in _SET_BY_COPYING | _SET_BY_RUNNING}
+    state = object.__getstate__(io)
+    in_slots = state[1] if isinstance(state, tuple) else {}
+    fields = {
+        name: value for name, value in (vars(io) | in_slots).items() if name not in _SET_BY_COPYING | _SET_BY_RUNNING
+    }
     # `Input(value)` holds nothing but its value.
     return fields | (
         {"value": vars(io)["_data"]} if vars(io).get("_unpersist") is False and "_data" in vars(io) else {}

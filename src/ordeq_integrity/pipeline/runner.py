@@ -52,6 +52,7 @@ def run(
             raise
         finally:
             guard.release()
+            guard.recorder.keep_as_latest(guard.results)
     except CheckError as error:
         if launch.current:
             launch.current.errors.append(error)
@@ -74,7 +75,7 @@ def _prepare(
 ) -> tuple[Builder, Guard]:
     if asked := launch.current:
         checks = [*asked.checks, *([] if checks is None else [checks])] if asked.checks else checks
-        output_dir, history = asked.output_dir or output_dir, history and asked.history
+        output_dir, history = asked.output_dir or output_dir or asked.default_dir, history and asked.history
     folder = ResultsFolder(output_dir)
     selection = select(runnables, checks, folder, **ordeq_options)
     guard = Guard(selection, Recorder(folder, history=history))

@@ -12,6 +12,8 @@ from ordeq_integrity.pipeline.ordeq_private import AnyIO
 
 # Fields and load options that pick one table from a file that holds several.
 _PARTS = ("sheet", "sheet_name", "sheet_id", "table", "table_name", "query", "key")
+# Any other text field in which two IOs differ names another table, as in `Sqlite(path, name)`.
+_HOW_NOT_WHAT = {"path", "format", "encoding", "separator", "delimiter", "compression", "mode", "engine"}
 
 
 class SameData:
@@ -31,13 +33,21 @@ class SameData:
             return [io for place in places for io in self._by_place.get(place, ())]
         found = {io: None for place in _places(target) for io in self._by_place.get(place, ())}
         found |= {io: None for io in self._by_place.get(_made_with(target), ()) if _are_twins(io, target)}
-        return list(found)
+        return [io for io in found if not _name_different_tables(io, target)]
 
 
 def load_alike(one: AnyIO, other: AnyIO) -> bool:
     """Whether the two give the same frame, so that one load can serve both."""
-    options = [_plain(ordeq_private.load_options_of(io)) for io in (one, other)]
+    options = [_by_value(ordeq_private.load_options_of(io)) for io in (one, other)]
     return one is other or (_made_with(one) == _made_with(other) and options[0] == options[1])
+
+
+def point_alike(one: AnyIO, other: AnyIO) -> bool:
+    """Whether two IOs that share a place surely hold the same table. A shared resource alone does not say so."""
+    paths = [ordeq_private.own_fields(io).get("path") for io in (one, other)]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        return len({_path(str(path)) for path in paths}) == 1 and _part(one) == _part(other)
+    return one is other or (_made_with(one) == _made_with(other) and _are_twins(one, other))
 
 
 def wrapped_by(io: AnyIO) -> Iterator[AnyIO]:
@@ -81,6 +91,20 @@ def _plain(settings: dict[str, object]) -> Hashable:
         (name, value if isinstance(value, str | int | float | PurePath | None) else id(value))
         for name, value in settings.items()
     )
+
+
+def _by_value(option: object) -> object:
+    """Options such as `schema_overrides` are equal if their contents are."""
+    if isinstance(option, dict):
+        return {name: _by_value(value) for name, value in option.items()}
+    return [_by_value(each) for each in option] if isinstance(option, list | tuple) else _plain({"": option})
+
+
+def _name_different_tables(one: AnyIO, other: AnyIO) -> bool:
+    ours, theirs = ordeq_private.own_fields(one), ordeq_private.own_fields(other)
+    pairs = [(ours[name], theirs[name]) for name in ours.keys() & theirs.keys() - _HOW_NOT_WHAT]
+    same_file = "path" in ours and "path" in theirs
+    return same_file and any(isinstance(a, str) and isinstance(b, str) and a != b for a, b in pairs)
 
 
 def _are_twins(one: AnyIO, other: AnyIO) -> bool:

@@ -1,17 +1,20 @@
 """Works out what a run consists of: its nodes, the checks that apply to them, and the outputs to save."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from types import ModuleType
 from typing import Any
 
-from ordeq import Input, Output, View
+from ordeq import Input, Node, Output, View
 
 from ordeq_integrity.declare.describe import blank_result, default_name
 from ordeq_integrity.declare.foreign_key import Declared, ForeignKey
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.pipeline import ordeq_private
 from ordeq_integrity.pipeline.catalogs import stored_foreign_keys
-from ordeq_integrity.pipeline.collect import CHECKS, collect
+from ordeq_integrity.pipeline.collect import collect
 from ordeq_integrity.pipeline.graph import Graph, Step
 from ordeq_integrity.pipeline.naming import Variables
 from ordeq_integrity.pipeline.ordeq_private import AnyIO, AnyNode
@@ -52,7 +55,11 @@ def select(
     steps = _Steps(ordeq_private.substitutes(io))
     steps.add(ordeq_private.select_nodes(runnables, context, node_filter))
     own = Graph([step for step in steps.all if not step.guards or not isinstance(step.node, View)])
-    active = [key for key in keys if not runnables or any(own.touches(io) for io in steps.triggers(key.child))]
+    active = [
+        key
+        for key in keys
+        if not runnables or any(own.touches(io) for io in steps.triggers(key.child, collected.modules))
+    ]
     declared = [table for key in active for table in (key.child, *key.parents)]
     steps.add(table for table in declared if isinstance(table, View))
     in_use = [*map(steps.io_of, declared), *(steps.io_of(key.orphans) for key in active if key.orphans)]
@@ -68,9 +75,10 @@ def select(
     tables = Tables(graph)
     applied = []
     for key in active:
-        child, *parents = (tables.find(steps.io_of(t), variables.table_name(t)) for t in (key.child, *key.parents))
+        child, *parents = (tables.find(steps.ways_to(t), variables.table_name(t)) for t in (key.child, *key.parents))
         applied.append(Check(key, blanks[key], child, parents, key.orphans and steps.io_of(key.orphans)))
-        refuse_unreachable_readers(applied[-1])
+        if runnables:
+            refuse_unreachable_readers(applied[-1])
     _refuse_shared_outputs(applied, graph)
     return Selection(graph, applied, list(blanks.values()), _unsaved(own, graph, save))
 
@@ -87,13 +95,34 @@ class _Steps:
     def io_of(self, table: Declared) -> AnyIO:
         return table.outputs[0] if isinstance(table, View) else self._swaps.get(table, table)
 
-    def triggers(self, child: Declared) -> Iterator[AnyIO]:
-        """A view made in a checks module exists only to be checked, so it stands for its inputs."""
-        yield self.io_of(child)
-        if isinstance(child, View) and CHECKS in child.func.__module__.split("."):
-            upstream: list[Declared] = [*child.inputs, *child.views]
-            for table in upstream:
-                yield from self.triggers(table)
+    def ways_to(self, table: Declared) -> list[AnyIO]:
+        """The IO to check, then the nodes' copies of it if `io=` has parted them from it."""
+        if isinstance(table, View) or not self._swaps:
+            return [self.io_of(table)]
+        copies = self._before_swaps.as_in(table)
+        if table not in self._swaps and copies and all(copy in self._swaps for copy in copies):
+            return [self._swaps[copy] for copy in copies]
+        return [self.io_of(each) for each in (table, *copies)]
+
+    @cached_property
+    def _before_swaps(self) -> SameData:
+        return SameData(io for _, inputs, outputs in self._known for io in (*inputs, *outputs))
+
+    def triggers(self, child: Declared, modules: Sequence[ModuleType]) -> Iterator[AnyIO]:
+        """A view that no node takes exists only to be checked, so it stands for its inputs."""
+        yield from self.ways_to(child)
+        if not isinstance(child, View):
+            return
+        homes = [*modules, *filter(None, [sys.modules.get(child.func.__module__)])]
+        nodes = [each for module in homes for each in vars(module).values() if isinstance(each, Node)]
+        if not any(child.outputs[0] in node.inputs and not node.checks for node in nodes):
+            yield from self._sources_of(child)
+
+    def _sources_of(self, view: AnyNode) -> Iterator[AnyIO]:
+        for table in view.inputs:
+            yield from self.ways_to(table)
+        for inner in view.views:
+            yield from self._sources_of(inner)
 
     def add(self, nodes: Iterable[AnyNode]) -> None:
         for node in nodes:

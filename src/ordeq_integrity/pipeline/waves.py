@@ -93,6 +93,7 @@ class _Scheduler:
 
 
 def _changes_input(repair: Check, check: Check) -> bool:
-    """Whether `check` is only right once `repair` has been applied: on its parent, or on the children it counts."""
-    counted = [check.child] if check.key.bounds_children else []
+    """Whether `check` is only right once `repair` has been applied: to its parent, or to what it reads of its child."""
+    rewrites_key = repair.key.on_orphans == "unknown" and not set(repair.key.keys).isdisjoint(check.key.keys)
+    counted = [check.child] if check.key.bounds_children or rewrites_key else []
     return repair is not check and any(table in repair.repaired_tables for table in [*check.parents, *counted])

@@ -11,7 +11,9 @@ from ordeq_integrity.text import printable
 _ELEMENTS = {"fail": "failure", "error": "error", "skipped": "skipped"}
 
 
-def junit_xml(results: Sequence[Result]) -> bytes:
+def junit_xml(results: Sequence[Result], errors: Sequence[str]) -> bytes:
+    """Each of `errors`, which belong to no check, is a test case too."""
+    results = [*results, *(Result(name="the run", status="error", error=error) for error in errors)]
     counts = Counter(result.status for result in results)
     totals = {
         "tests": len(results),

@@ -13,9 +13,9 @@ _STATUSES = {"fail": "failed", "error": "in error", "warn": "warned", "pass": "p
 
 
 def describe(result: Result) -> str:
-    heading = (
-        f"{result.status.upper()} {result.name}{' (stored check)' if result.stored else ''}: {result.relationship}"
-    )
+    heading = f"{result.status.upper()} {result.name}{' (stored check)' if result.stored else ''}"
+    # A user's own check node has no key.
+    heading += f": {result.relationship}" if result.on else ""
     return "\n  ".join(printable(line) for line in [heading, *details(result)])
 
 

@@ -43,9 +43,10 @@ class History:
         return Summary(len(latest), passing, len(latest) - passing, last_run)
 
     def latest(self) -> list[Result]:
-        """Each check's latest result, by name."""
+        """Each check's latest result, by name. Stored checks that are switched off are left out."""
         with reading(self._folder) as database:
-            query = "SELECT result FROM checks JOIN results ON results.id = latest_result ORDER BY name"
+            query = """SELECT result FROM checks JOIN results ON results.id = latest_result
+                WHERE checks.id NOT IN (SELECT check_id FROM stored_checks WHERE NOT is_active) ORDER BY name"""
             return [_result(row) for row in database.execute(query)]
 
     def results(self, name: str | None = None, *, limit: int = 100, offset: int = 0) -> list[Result]:

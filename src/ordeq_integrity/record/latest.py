@@ -19,6 +19,9 @@ def latest_results(folder: ResultsFolder) -> list[Result]:
         latest = {}
     for result in folder.read_latest() if folder.latest.exists() or not latest else ():
         known = latest.get(result.name)
+        if result.stored and known is None and latest:
+            # It has been deleted or switched off since.
+            continue
         if known is None or (result.status != "skipped" and result.checked_at >= known.checked_at):
             latest[result.name] = result
     return list(latest.values())

@@ -21,11 +21,15 @@ logger = logging.getLogger("ordeq_integrity")
 
 
 class Recorder:
+    # The last to have begun in this process.
+    _newest: "Recorder | None" = None
+
     def __init__(self, folder: ResultsFolder, *, history: bool = True) -> None:
         self.folder = folder
         self._history = history and os.environ.get(HISTORY_SETTING, "").lower() not in ("off", "0", "false", "no")
 
     def begin(self, names: Iterable[str]) -> None:
+        Recorder._newest = self
         with suppress(OSError):
             self.folder.latest.unlink()
         for name in names:
@@ -65,6 +69,12 @@ class Recorder:
                 for result in results
             ]
         return results
+
+    def keep_as_latest(self, results: Sequence[Result] | None) -> None:
+        """A node may have started a run of its own since these were written, but this run ends last."""
+        if results is not None and Recorder._newest is not self:
+            with suppress(OSError):
+                self.folder.write_latest(results)
 
     def add_to_history(self, outcomes: Sequence[Outcome]) -> list[Result]:
         if self._history:

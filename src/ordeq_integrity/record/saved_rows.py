@@ -53,7 +53,7 @@ class SavedRows:
                 continue
             text, wanted = pl.col(name).cast(pl.String), escaped(pl.lit(value)) if self.is_escaped else pl.lit(value)
             element = rf'^\[(?:.*,)?"?{pl.escape_regex(value)}"?(?:,.*)?\]$'
-            frame = frame.filter((text == wanted) | text.str.contains(element))
+            frame = frame.filter((text.fill_null("") == wanted) | text.str.contains(element))
         return replace(self, frame=frame)
 
     def first(self, limit: int, offset: int = 0) -> pl.DataFrame:

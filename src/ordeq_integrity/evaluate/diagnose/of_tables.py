@@ -10,7 +10,7 @@ from ordeq_integrity.evaluate.diagnose.evidence import MOST_PARENT_KEYS_READ, Ev
 from ordeq_integrity.evaluate.key_counts import ROWS
 from ordeq_integrity.text import counted, shown
 
-# Another column is named only if it holds this share of the orphan rows' keys.
+# Another column is named only if it holds this share of the orphan rows' keys, and is about as unique.
 _CONVINCING_SHARE = 0.8
 
 
@@ -54,7 +54,10 @@ def _better_column(evidence: Evidence) -> str | None:
     matched = {
         column.name: int(counts.filter(_is_among(keys, column)).sum())
         for column in evidence.rows.source.head(MOST_PARENT_KEYS_READ)
-        if column.name not in evidence.rows.columns and (is_text(column.dtype) or column.dtype.is_integer())
+        if column.name not in evidence.rows.columns
+        # Small numbers, such as quantities, match by chance unless the column is a key itself.
+        and (is_text(column.dtype) or column.dtype.is_integer())
+        and column.drop_nulls().n_unique() >= _CONVINCING_SHARE * column.count()
     }
     best = max(matched, key=matched.__getitem__, default=None)
     if best is None or matched[best] < _CONVINCING_SHARE * float(counts.sum()):
