@@ -5,7 +5,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from statistics import median
 from time import perf_counter
 
 DATA = Path(__file__).resolve().parent / "data"
@@ -14,8 +13,8 @@ COMMAND = (sys.executable, "-m", "ordeq_integrity")
 Contenders = Mapping[str, Callable[[], object]]
 
 
-def race(contenders: Contenders, rounds: int = 5) -> dict[str, float]:
-    """Median seconds after a warm-up. A peer four times slower than the best peer is timed only once."""
+def race(contenders: Contenders, rounds: int = 7) -> dict[str, float]:
+    """Each one's best seconds, which a busy machine disturbs least. A far slower peer is timed only once."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     answers, first = {}, {}
     for name, contender in contenders.items():
@@ -27,11 +26,11 @@ def race(contenders: Contenders, rounds: int = 5) -> dict[str, float]:
     best_peer = min((seconds for name, seconds in first.items() if name != "ours"), default=0)
     for _ in range(rounds):
         for name, contender in contenders.items():
-            if name == "ours" or first[name] < 4 * best_peer or not times[name]:
+            if name == "ours" or first[name] < 3 * best_peer or not times[name]:
                 started = perf_counter()
                 contender()
                 times[name].append(perf_counter() - started)
-    return {name: median(seconds) for name, seconds in times.items()}
+    return {name: min(seconds) for name, seconds in times.items()}
 
 
 def header(*names: str) -> None:
@@ -46,7 +45,7 @@ def milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:,.0f}" if seconds >= 0.01 else f"{seconds * 1000:.1f}"
 
 
-def compare(label: str, contenders: Contenders, rounds: int = 5) -> float:
+def compare(label: str, contenders: Contenders, rounds: int = 7) -> float:
     """Print each time, and give how many times faster we are than the fastest peer."""
     times = race(contenders, rounds)
     ratio = min(seconds for name, seconds in times.items() if name != "ours") / times["ours"]

@@ -34,8 +34,13 @@ SHAPES = {
     "text of mixed lengths": {"k": (TEXT + "\0").str.pad_start(N % 20, "é")},
     "text that differs by zero bytes": {"k": (N // 3).cast(pl.String) + pl.lit("\0\0").str.slice(N % 3)},
     "long text": {"k": pl.lit("a-long-shared-prefix-") + SCATTERED.cast(pl.String)},
+    "long text of one width, then wider": {"k": (N + 10**5 - 30_001).cast(pl.String).str.zfill(5) + "-0123456789"},
     "categories": {"k": (N % 50_000).cast(pl.String).cast(pl.Categorical)},
     "two integers": {"a": (N // 7).cast(pl.Int32), "b": (N % 7 - 3).cast(pl.Int8)},
+    "two integers at their edges": {
+        "a": N // 3 + -(2**63),
+        "b": pl.lit(2**64 - 1, pl.UInt64) - (N % 3).cast(pl.UInt64),
+    },
     "two integers with gaps": {"a": N * 5, "b": N % 3},
     "two integers too wide to pack": {"a": SCATTERED, "b": N.hash(2).reinterpret(signed=True)},
     "an integer and text": {"a": N // 100, "b": (N % 100).cast(pl.String)},
@@ -80,10 +85,11 @@ def test_parts_outside_the_parents_range_do_not_pack_into_another_key():
     assert_like_anti_join(pl.DataFrame({"a": edges}).join(pl.DataFrame({"b": edges}), how="cross"), parent)
 
 
-def test_equal_hashes_never_rule_a_key_in(monkeypatch):
+@pytest.mark.parametrize("width", [0, 6])
+def test_equal_hashes_never_rule_a_key_in(monkeypatch, width):
     real = pl.Expr.hash
     monkeypatch.setattr(pl.Expr, "hash", lambda column, *seeds: real(column, *seeds) % 4096)
-    keys = pl.select(k="a-long-key-number-" + pl.int_range(60_000).cast(pl.String))
+    keys = pl.select(k="a-long-key-number-" + pl.int_range(60_000).cast(pl.String).str.zfill(width))
     assert_like_anti_join(keys, keys.head(30_000))
 
 

@@ -14,7 +14,7 @@ from ordeq_integrity.declare.rule import Rule
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.evaluate import engines, times
 from ordeq_integrity.evaluate.engines import INTERNAL, Frame
-from ordeq_integrity.evaluate.key_types import Conversion, is_null, type_of
+from ordeq_integrity.evaluate.key_types import Conversion, type_of
 from ordeq_integrity.evaluate.lookup import Lookup, lookup_in
 from ordeq_integrity.evaluate.lookup.by_join import VALID_FROM, VALID_TO
 from ordeq_integrity.evaluate.source import Source
@@ -95,8 +95,9 @@ def read_parent(source: Source, columns: Sequence[str], rule: Rule, child: Frame
             *(engines.column(key).alias(alias) for key, alias in zip(keys, written, strict=True)),
             *(VALID_FROM, VALID_TO)[: len(bounds)],
         )
-        for alias, dtype in zip(written, types, strict=True):
-            frame = frame.filter(~is_null(nw.col(alias), dtype))
+        frame = frame.drop_nulls(written)
+        for alias in (alias for alias, dtype in zip(written, types, strict=True) if dtype.is_float()):
+            frame = frame.filter(~nw.col(alias).is_nan())
         return ParentRows(source, keys, engines.pin(frame) if engines.is_polars(frame) else frame, types, bound_types)
 
 

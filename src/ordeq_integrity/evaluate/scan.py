@@ -75,9 +75,11 @@ def _any(rows: pl.DataFrame, flags: Sequence[str]) -> pl.Series:
 def _in_memory(child: Source, frame: Frame, orphans: Sequence[str], flags: Sequence[str]) -> _Pass:
     """Only the flags are computed, and kept, so that nothing later looks a key up again."""
     added = frame.to_native().drop(ROW, *child.rows_in_memory.columns, strict=False).collect()
-    rows, flagged = child.rows_in_memory.hstack(added), _any(added, orphans)
-    held = rows.filter(flagged).with_columns((flagged.arg_true() + 1).alias(ROW))
-    return _Pass(engines.number_rows(rows.lazy()), _count(added, flags), engines.wrap(held))
+    added = pl.DataFrame([column.rechunk() if column.dtype == pl.Boolean else column for column in added])
+    places = _any(added, orphans).arg_true()
+    held = child.rows_in_memory[places].hstack([*added[places], (places + 1).alias(ROW)])
+    rows = engines.number_rows(child.rows_in_memory.hstack(added).lazy())
+    return _Pass(rows, _count(added, flags), engines.wrap(held))
 
 
 def _streamed(child: Source, frame: Frame, orphans: Sequence[str], flags: Sequence[str]) -> _Pass:

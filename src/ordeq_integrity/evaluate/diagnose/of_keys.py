@@ -20,7 +20,7 @@ _DIFFERENCES: dict[str, Callable[[pl.Expr], pl.Expr]] = {
     "leading zeros": lambda text: text.str.replace(r"^0+(\d)", "$1"),
 }
 _INDEX = "index of the key"
-_MOST_KEYS_NORMALISED = 10_000
+_MOST_KEYS_NORMALISED = 5_000
 _MOST_NEAR_MISSES = 10
 _SHORTEST_NEAR_MISS = 5
 _MOST_NEIGHBOURS = 2_000

@@ -67,7 +67,7 @@ def _integers(keys: pl.Series, many_lookups: bool) -> Membership:
 def _count_distinct(keys: pl.Series, low: int, span: int) -> int:
     if (keys.head(-1) < keys.tail(-1)).all():
         return keys.len()
-    if _FEW_KEYS < span < min(_DENSE_SPAN_PER_KEY * keys.len(), 2**31):
+    if _FEW_KEYS < span < min(4 * keys.len(), 2**31):
         places = keys.to_frame().select(
             pl.first().cast(pl.UInt32, wrap_numerical=True) - pl.lit(low % 2**32, pl.UInt32)
         )
@@ -89,26 +89,34 @@ def _short_text(keys: pl.DataFrame, many_lookups: bool) -> Membership | None:
 
 def _packed(keys: pl.DataFrame, many_lookups: bool) -> Membership | None:
     """Several integers as the digits of one, where the parent's ranges leave room for that."""
-    parts = [column.to_physical() for column in keys]
-    bounds = [_bounds(part) for part in parts]
-    if math.prod(high - low + 1 for low, high in bounds) >= 2**63:
+    bounds = [_bounds(column.to_physical()) for column in keys]
+    # Counting from 0 saves a subtraction.
+    bounds = [(0 if 0 <= low <= high // 4 else low, high) for low, high in bounds]
+    bases = [high - low + 1 for low, high in bounds]
+    if math.prod(bases) >= 2**63:
         return None
 
+    def digits(columns: Sequence[pl.Expr]) -> list[pl.Expr]:
+        """Unsigned, so that a value below its range wraps around to one above it."""
+        unsigned = [
+            column.to_physical().cast(pl.Int64, wrap_numerical=True).reinterpret(signed=False) for column in columns
+        ]
+        lows = [low for low, _ in bounds]
+        return [
+            part - pl.lit(low % 2**64, pl.UInt64) if low else part for part, low in zip(unsigned, lows, strict=True)
+        ]
+
     def pack(columns: Sequence[pl.Expr]) -> pl.Expr:
-        # Overflow wraps around, which keeps keys within the ranges apart.
-        number, *digits = (column.to_physical().cast(pl.Int64, wrap_numerical=True) for column in columns)
-        for digit, (low, high) in zip(digits, bounds[1:], strict=True):
-            number = number * (high - low + 1) + digit
+        number, *rest = digits(columns)
+        for digit, base in zip(rest, bases[1:], strict=True):
+            number = number * pl.lit(base, pl.UInt64) + digit
         return number
 
     packed = _integers(keys.select(pack([pl.col(name) for name in keys.columns])).to_series(), many_lookups)
 
     def contains(columns: Sequence[pl.Expr]) -> pl.Expr:
         # A part outside its range would pack into another key's number.
-        in_range = [
-            column.to_physical().is_between(pl.lit(low, part.dtype), pl.lit(high, part.dtype))
-            for column, part, (low, high) in zip(columns, parts, bounds, strict=True)
-        ]
+        in_range = [digit < pl.lit(base, pl.UInt64) for digit, base in zip(digits(columns), bases, strict=True)]
         return pl.all_horizontal(*in_range, packed.contains([pack(columns)]))
 
     return Membership(contains, packed.known_unique)

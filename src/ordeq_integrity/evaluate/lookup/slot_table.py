@@ -10,7 +10,8 @@ import polars as pl
 
 Contains = Callable[[Sequence[pl.Expr]], pl.Expr]
 
-_SLOTS_PER_KEY = 2
+_SLOTS_PER_KEY = 3
+_LONGEST_INLINE_TEXT = 12
 _ODD = pl.lit(0x9E3779B97F4A7C15, pl.UInt64)
 _SLOT, _ENTRY = "slot", "entry"
 
@@ -44,11 +45,15 @@ def in_slots(keys: pl.DataFrame) -> tuple[Contains, bool]:
         placed[_SLOT], placed[_ENTRY]
     )
 
+    layouts = [_layout(column) for column in keys]
+    compared = keys.select(layout(pl.col(name)) for layout, name in zip(layouts, keys.columns, strict=True))
+
     def in_own_slot(columns: Sequence[pl.Expr]) -> pl.Expr:
         found = pl.lit(table).gather(slot(columns))
         if own_entry:
             return found == columns[0]
-        return pl.all_horizontal(pl.lit(key).gather(found) == column for key, column in zip(keys, columns, strict=True))
+        pairs = zip(compared, layouts, columns, strict=True)
+        return pl.all_horizontal(pl.lit(key).gather(found) == layout(column) for key, layout, column in pairs)
 
     winner = pl.lit(table).gather(_SLOT)
     losers = placed.lazy().filter(winner != pl.col(_ENTRY)).select(keys.columns).collect()
@@ -64,6 +69,17 @@ def in_slots(keys: pl.DataFrame) -> tuple[Contains, bool]:
         return pl.when(in_own_slot(columns)).then(True).otherwise(among_losers(columns))
 
     return contains, no_winner_repeats and have_distinct_hashes(losers)
+
+
+def _layout(keys: pl.Series) -> Callable[[pl.Expr], pl.Expr]:
+    """Long text of one width, such as UUIDs, is compared as rows of numbers, which saves following a pointer.
+
+    Text of another width becomes null.
+    """
+    widths = keys.str.len_bytes() if keys.dtype == pl.String else None
+    if widths is None or widths.min() != widths.max() or widths[0] <= _LONGEST_INLINE_TEXT or widths[0] % 4:
+        return lambda column: column
+    return lambda text: text.cast(pl.Binary).bin.reinterpret(dtype=pl.Array(pl.UInt32, widths[0] // 4))
 
 
 def have_distinct_hashes(keys: pl.DataFrame) -> bool:
