@@ -37,8 +37,9 @@ def compare_check(rows: int, ending: str) -> None:
 
 def main() -> None:
     header("`check`, 0.1% orphans saved", "ours", "DuckDB", "Ratio")
-    for ending, rows in (("csv", 10_000), ("csv", 10_000_000), ("parquet", 10_000_000), ("parquet", 100_000_000)):
-        compare_check(rows, ending)
+    for ending in ("csv", "parquet"):
+        for rows in (10_000, 10_000_000, 100_000_000):
+            compare_check(rows, ending)
     for out, rows in (("small", 1_000), ("large", 5_000_000)):
         orphans_in(files.orders(rows, "parquet", "all"), files.products("parquet"), out)
     history, example = made("history", stored.fill), DATA.parents[1] / "catalog" / "data"

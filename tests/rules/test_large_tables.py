@@ -30,6 +30,7 @@ SHAPES = {
     "floats with a signed zero": {"k": pl.when(N == 1).then(-0.0).otherwise(N / 4)},
     "decimals": {"k": N.cast(pl.Decimal(20, 2))},
     "text of one width": {"k": "P" + TEXT.str.zfill(7)},
+    "numbers as text": {"k": (N * 2).cast(pl.String)},
     "text of three bytes": {"k": (N % 1000).cast(pl.String).str.zfill(3)},
     "text of mixed lengths": {"k": (TEXT + "\0").str.pad_start(N % 20, "é")},
     "text that differs by zero bytes": {"k": (N // 3).cast(pl.String) + pl.lit("\0\0").str.slice(N % 3)},
@@ -77,6 +78,31 @@ def test_fast_paths(shape, parents):
     child = referred.to_frame().select(**SHAPES[shape])
     child = child.with_columns(pl.when(pl.int_range(pl.len()) % 11 != 0).then(pl.last()))
     assert_like_anti_join(child, pl.DataFrame({"n": own}).select(**SHAPES[shape]), lazy=seed % 4 < 2)
+
+
+def test_numbers_in_text_match_only_as_written():
+    parent = pl.select(k=pl.int_range(30_000).cast(pl.String))
+    spellings = [
+        "7",
+        "0",
+        "07",
+        "00",
+        "+7",
+        "-0",
+        " 7",
+        "7 ",
+        "7\n",
+        "7\0",
+        "7.0",
+        "7.",
+        "7e0",
+        "1_0",
+        "1,0",
+        "\u0667",
+        "",
+    ]
+    overflowing = [str(2**64 + 7), str(2**63), "7" * 40]
+    assert_like_anti_join(pl.DataFrame({"k": [*spellings, *overflowing, None]}), parent)
 
 
 def test_parts_outside_the_parents_range_do_not_pack_into_another_key():

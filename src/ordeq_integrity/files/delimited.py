@@ -37,14 +37,17 @@ def _text(source: Source) -> io.TextIOWrapper:
     return io.TextIOWrapper(stream(source), encoding="utf-8-sig", newline="")
 
 
-def _scan(source: Source, separator: str, skip_lines: int, names: Sequence[str]) -> pl.LazyFrame:
+def _scan(
+    source: Source, separator: str, skip_lines: int, names: Sequence[str], has_quotes: bool = True
+) -> pl.LazyFrame:
     return pl.scan_csv(
         source,
         has_header=False,
         separator=separator,
         skip_lines=skip_lines,
         schema=dict.fromkeys(names, pl.String),
-        null_values="",
+        # Needed only for "", and it slows the parser.
+        null_values="" if has_quotes else None,
         missing_columns="insert",
         glob=False,
     )
@@ -60,7 +63,7 @@ def _scan_in_place(source: Source, layout: Layout, above_rows: str) -> pl.LazyFr
     start = len(above_rows.encode()) + (3 if head(source, 3) == codecs.BOM_UTF8 else 0)
     found = survey(source, start, layout.separator)
     extras = [f" extra {number} " for number in range(len(layout.names), found.widest_row)]
-    frame = _scan(source, layout.separator, layout.lines_above_rows, [*layout.names, *extras])
+    frame = _scan(source, layout.separator, layout.lines_above_rows, [*layout.names, *extras], found.has_quotes)
     if extras and frame.select(pl.any_horizontal(pl.col(extras).is_not_null()).any()).collect().item():
         raise IrregularError
     has_short_rows = found.separators < (found.rows - len(found.blank_rows)) * (found.widest_row - 1)

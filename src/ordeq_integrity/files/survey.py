@@ -34,6 +34,7 @@ class Survey:
     widest_row: int
     blank_rows: list[int]
     separators: int = 0
+    has_quotes: bool = False
 
 
 def survey(source: Source, start: int, separator: str) -> Survey:
@@ -59,12 +60,9 @@ def survey(source: Source, start: int, separator: str) -> Survey:
     for block in blocks:
         blank_rows += [rows + row for row in block.blank_rows]
         rows += block.rows
-    return Survey(
-        rows,
-        max((block.widest_row for block in blocks), default=0),
-        blank_rows,
-        sum(block.separators for block in blocks),
-    )
+    widest_row = max((block.widest_row for block in blocks), default=0)
+    separators = sum(block.separators for block in blocks)
+    return Survey(rows, widest_row, blank_rows, separators, any(block.has_quotes for block in blocks))
 
 
 def _blocks(source: Source, start: int, end: int, separator: int) -> Iterator[Survey]:
@@ -107,7 +105,7 @@ def _survey_block(block: bytes | mmap.mmap, offset: int, separator: int) -> tupl
     returns = find(_CR) if block.find(b"\r", offset) >= 0 else None
     first_bytes = _after(ends, first=1)
     misread = []
-    if block.find(b'"', offset) >= 0:
+    if has_quotes := block.find(b'"', offset) >= 0:
         quotes = find(_QUOTE)
         outside = ~_inside(quotes)
         opening, after_closing = quotes & ~outside, _after(quotes & outside)
@@ -135,7 +133,9 @@ def _survey_block(block: bytes | mmap.mmap, offset: int, separator: int) -> tupl
         exists = np.arange(len(counts)) < np.bitwise_count(ends[words])[:, None]
         blank_rows = np.flatnonzero(counts.T[exists] == 0).tolist()
     per_row = _count_per_row(separators, ends, words)
-    return used, Survey(int(np.bitwise_count(ends).sum()), int(per_row.max()) + 1, blank_rows, int(per_row.sum()))
+    return used, Survey(
+        int(np.bitwise_count(ends).sum()), int(per_row.max()) + 1, blank_rows, int(per_row.sum()), has_quotes
+    )
 
 
 def _any_before(bits: Bits, position: int) -> bool:

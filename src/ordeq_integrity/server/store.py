@@ -5,6 +5,7 @@ import re
 import sqlite3
 from dataclasses import replace
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from ordeq_integrity.errors import DeclarationError
@@ -65,12 +66,12 @@ class Store:
         wanted = f"{_CHECKS} AND (:active IS NULL OR {_ACTIVE} = :active)"
         with reading(self.folder) as database:
             page = f"SELECT {_CHECK_COLUMNS} {wanted} ORDER BY checks.id LIMIT :limit OFFSET :offset"
-            items = [json.dumps(self._served(row)) for row in database.execute(page, values)]
+            items = [_served(row, self.catalog.name) for row in database.execute(page, values)]
             return items, database.execute(f"SELECT count(*) {wanted}", values).fetchone()[0]
 
     def check(self, check_id: str) -> dict[str, Any]:
         with reading(self.folder) as database:
-            return self._served(self._find(database, check_id))
+            return self._check(database, check_id)
 
     def results(self, check_id: str, limit: int, offset: int) -> tuple[list[str], int]:
         with reading(self.folder) as database:
@@ -99,7 +100,7 @@ class Store:
             database.execute("UPDATE checks SET name = ? WHERE id = ?", [public_id(internal_id), internal_id])
             database.execute("INSERT INTO stored_checks VALUES (?, ?, 1, NULL)", [internal_id, definition.to_json()])
             self.folder.stored_checks_marker.touch()
-            return self._served(self._find(database, public_id(internal_id)))
+            return self._check(database, public_id(internal_id))
 
     def update(self, check_id: str, changes: dict[str, Any]) -> dict[str, Any]:
         with writing(self.folder) as database:
@@ -111,7 +112,7 @@ class Store:
                 self._refuse_mistakes(check)
             update = "UPDATE stored_checks SET definition = ?, is_active = ? WHERE check_id = ?"
             database.execute(update, [check.definition.to_json(), is_active, row["id"]])
-            return self._served(self._find(database, check_id))
+            return self._check(database, check_id)
 
     def delete(self, check_id: str) -> None:
         with writing(self.folder) as database:
@@ -144,18 +145,24 @@ class Store:
             raise invalid("check_id", f"{row['name']} is declared in code, so it is read-only here.")
         return row
 
-    def _served(self, row: sqlite3.Row) -> dict[str, Any]:
-        definition = json.loads(row["definition"]) if row["definition"] else _declared(json.loads(row["result"]))
-        return dict(
-            definition,
-            id=public_id(row["id"]),
-            internal_id=row["id"],
-            asset_id=self.catalog.name,
-            source="stored" if row["definition"] else "code",
-            is_active=bool(row["is_active"]),
-            created_at=row["created_at"],
-            last_checked_at=row["checked_at"],
-        )
+    def _check(self, database: sqlite3.Connection, check_id: str) -> dict[str, Any]:
+        return dict(json.loads(_served(self._find(database, check_id), self.catalog.name)))
+
+
+# Rows are equal by value, so a check that has changed is never served from here.
+@lru_cache(maxsize=1000)
+def _served(row: sqlite3.Row, asset_id: str) -> str:
+    definition = json.loads(row["definition"]) if row["definition"] else _declared(json.loads(row["result"]))
+    state = {
+        "id": public_id(row["id"]),
+        "internal_id": row["id"],
+        "asset_id": asset_id,
+        "source": "stored" if row["definition"] else "code",
+        "is_active": bool(row["is_active"]),
+        "created_at": row["created_at"],
+        "last_checked_at": row["checked_at"],
+    }
+    return json.dumps(definition | state)
 
 
 def _declared(result: dict[str, Any]) -> dict[str, Any]:
