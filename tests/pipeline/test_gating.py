@@ -266,7 +266,7 @@ def test_one_failure_names_every_failing_key_and_no_other():
     assert [f"to_{name}" in str(caught.value) for name in ("origin", "via", "dest")] == [True, False, True]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class InDatabase(IO):
     """One of several tables at one path."""
 

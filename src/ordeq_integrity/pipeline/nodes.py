@@ -4,22 +4,19 @@ Each gate puts out a token that every later node takes as an input. Nodes that r
 in-memory stand-ins, and one node saves those once every check has passed.
 """
 
-import copy
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, update_wrapper
 from typing import Any
 
-import narwhals.stable.v2 as nw
-import polars as pl
 from ordeq import IO, Node, Output, View
 
 from ordeq_integrity.pipeline import launch
 from ordeq_integrity.pipeline.graph import Step
 from ordeq_integrity.pipeline.guard import Guard
+from ordeq_integrity.pipeline.held import HeldOutput, refuse_reading_by_name
 from ordeq_integrity.pipeline.ordeq_private import AnyIO, AnyNode, set_name
 from ordeq_integrity.pipeline.selection import Selection
 from ordeq_integrity.pipeline.tables import Check, refuse_reading_back
@@ -28,25 +25,6 @@ from ordeq_integrity.pipeline.waves import schedule
 MODULE = "ordeq_integrity"
 # Ordeq makes a node without `checks` wait for the checks on its inputs, which is a cycle if they need that node.
 _NOT_GATED = (MODULE,)
-
-
-class HeldOutput(IO[Any]):
-    """Stands in for an output until the checks have passed."""
-
-    snapshot: Any = None
-
-    def load(self) -> Any:
-        raise NotImplementedError("the node that produces this has not run")
-
-    def save(self, data: Any) -> None:
-        # A later node may change the value in place before the real output saves it.
-        self.snapshot = data
-        if nw.dependencies.is_pandas_dataframe(data):
-            self.snapshot = copy.copy(data)
-        elif isinstance(data, pl.DataFrame | dict | list | set) or nw.dependencies.is_numpy_array(data):
-            # What holds a connection cannot be copied.
-            with suppress(Exception):
-                self.snapshot = copy.deepcopy(data)
 
 
 @dataclass(frozen=True)
@@ -112,7 +90,8 @@ class Builder:
         if step.guards:
             self._token = _named(IO(), f"{step.name}_passed")
             outputs += (self._token,)
-        func = _with_arity(partial(self._call, step), step.name, len(inputs), like=node.func)
+        held = [io for io in self._held if step in early and io not in node.outputs]
+        func = _with_arity(partial(self._call, step, held), step.name, len(inputs), like=node.func)
         changes: dict[str, Any] = {"func": func, "inputs": inputs, "outputs": outputs, "views": ()}
         changes["checks"] = step.guards or (_NOT_GATED if step in early else ())
         if step.guards:
@@ -122,9 +101,12 @@ class Builder:
             self.nodes.append(replace(node, **changes))
         self.originals[func] = node
 
-    def _call(self, step: Step, *inputs: Any) -> Any:
+    def _call(self, step: Step, held: list[AnyIO], *inputs: Any) -> Any:
+        """`held` are the outputs of earlier nodes that are not saved yet."""
         if not step.guards:
-            return step.node.func(*inputs[:-1])
+            values = step.node.func(*inputs[:-1])
+            refuse_reading_by_name(step.name, inputs, values if isinstance(values, tuple | list) else [values], held)
+            return values
         try:
             values = step.node.func(*inputs[:-1])
         except Exception as error:
