@@ -20,19 +20,17 @@ def check_files(
 ) -> Outcome:
     names = [table_name(path) for path in (child, *parents)]
     name = rule.name or default_name(rule, names[0], names[1:])
-    child_columns = [*rule.keys, *([rule.at] if rule.at else [])]
-    parent_columns = [*rule.parent_keys, *(rule.valid_between or ())]
     try:
-        source = load_source(names[0], Table(path=child, columns=child_columns, **child_options))
+        source = load_source(names[0], Table(path=child, columns=rule.child_columns, **child_options))
         is_child = [
             path.resolve() == child.resolve()
             and parent_options == child_options
-            and source.has(parent_columns)
+            and source.has(rule.parent_columns)
             and rule.keys != rule.parent_keys
             for path in parents
         ]
         sources = [
-            source if same else load_source(table, Table(path=path, columns=parent_columns, **parent_options))
+            source if same else load_source(table, Table(path=path, columns=rule.parent_columns, **parent_options))
             for path, table, same in zip(parents, names[1:], is_child, strict=True)
         ]
         task = Task(name, _with_typed_unknown_key(rule, source), source, sources)

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -82,7 +82,9 @@ def _show_orphans(
         rows = saved.first(limit, offset).to_dicts() if saved else []
     sample = zip(result.orphan_sample, result.orphan_sample_hints, strict=True)
     hints = {tuple(map(str, each.values())): hint for each, hint in sample}
-    by_key = [{"key": each, "rows": count, "hint": hints.get(tuple(map(str, each.values())))} for each, count in keys]
+    by_key: list[dict[str, Any]] = [
+        {"key": each, "rows": count, "hint": hints.get(tuple(map(str, each.values())))} for each, count in keys
+    ]
     if as_json:
         print_json(json_form({"result": result.to_dict(), "by_key": by_key, "by_cause": reasons, "rows": rows}))
         return
@@ -91,7 +93,7 @@ def _show_orphans(
         if result.reasons:
             typer.echo("Its rows are not in a file that can be read from here.")
         return
-    listed = ((shown_key(each), count, hints.get(tuple(map(str, each.values())))) for each, count in keys)
+    listed = ((shown_key(each["key"]), each["rows"], each["hint"]) for each in by_key)
     print_table((grouped(saved.keys), "rows", "hint"), listed, "By key")
     print_table(("cause", "rows"), reasons.items(), "By cause")
     # Only keys are quoted: that is where a stray space matters.

@@ -55,6 +55,16 @@ class Rule:
         return self.keys if self.parent_on is None else _as_tuple(self.parent_on)
 
     @property
+    def child_columns(self) -> tuple[str, ...]:
+        """The keys, then any time."""
+        return (*self.keys, *([self.at] if self.at else []))
+
+    @property
+    def parent_columns(self) -> tuple[str, ...]:
+        """The keys, then any bounds."""
+        return (*self.parent_keys, *(self.valid_between or ()))
+
+    @property
     def unknown_values(self) -> tuple[Any, ...]:
         return _as_tuple(self.unknown_key)
 

@@ -63,7 +63,7 @@ def _relink(matches: Sequence[Match], table: Source, kept: Frame) -> list[Source
     for match in matches:
         for index, link in enumerate(match.links):
             if link.parent.rows.source is table:
-                match.links[index] = Linker().relink(match.rule, link, match.parent_columns[table], kept)
+                match.links[index] = Linker.relink(match.rule, link, match.parent_columns[table], kept)
                 if match.rule.on_orphans == "quarantine":
                     children[match.child] = None
     return list(children)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import count
 from typing import Any, TypeAlias
@@ -80,9 +80,11 @@ def mark(frame: Frame, condition: Any, name: str) -> Frame:
     return frame.with_columns(nw.col(name).fill_null(False))
 
 
-def count_true(frame: Frame, flag: nw.Expr) -> nw.Expr:
-    """Spark cannot sum booleans, and Polars sums them fastest as they are."""
-    return flag.sum() if is_polars(frame) else flag.cast(nw.Int64).sum()
+def count_true(frame: Frame, flags: Mapping[str, nw.Expr], total: str) -> dict[str, int]:
+    """For each flag, the number of rows in which it is true, and under `total` the number of all rows."""
+    # Spark cannot sum booleans.
+    sums = frame.select(nw.len().alias(total), *(flag.cast(nw.Int64).sum().alias(name) for name, flag in flags.items()))
+    return {name: int(count or 0) for name, count in fetch(sums).row(0, named=True).items()}
 
 
 def fetch(frame: Frame) -> pl.DataFrame:
@@ -129,6 +131,11 @@ def pin(frame: Frame) -> Frame:
     return wrap(frame.to_native().localCheckpoint())
 
 
+def pin_on_polars(frame: Frame) -> Frame:
+    """For rows that are in memory anyway. Other engines keep the query."""
+    return pin(frame) if is_polars(frame) else frame
+
+
 def can_join(left: Frame, right: Frame) -> bool:
     if left.implementation is not right.implementation:
         return False
@@ -169,9 +176,3 @@ def move(rows: pl.DataFrame, beside: Frame) -> Frame:
 def _to_duckdb(moved_rows: Any, relation: Any) -> Any:
     # DuckDB finds `moved_rows` among this function's variables, and runs the query on the relation's connection.
     return relation.limit(0).query(f"{INTERNAL}anchor", "select * from moved_rows")
-
-
-def native_type(frame: Frame, name: str) -> str:
-    """The engine's own name for a column's type, for types that Narwhals does not know."""
-    native = frame.select(name).to_native()
-    return str(native.collect_schema()[name] if is_polars(frame) else native.dtypes[0])

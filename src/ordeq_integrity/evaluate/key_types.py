@@ -12,7 +12,6 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from ordeq_integrity.evaluate import engines
 from ordeq_integrity.evaluate.engines import Frame
 
 _UNITS = ("s", "ms", "us", "ns")
@@ -69,7 +68,8 @@ def is_whole(dtype: Any) -> bool:
 
 def type_of(frame: Frame, name: str, dtype: Any) -> Any:
     """The column's type for comparing. Narwhals has no name for DuckDB's UUID, which compares as its text."""
-    return nw.Categorical() if dtype == nw.Unknown and engines.native_type(frame, name) == "UUID" else dtype
+    is_unnamed = dtype == nw.Unknown and frame.implementation.is_duckdb()
+    return nw.Categorical() if is_unnamed and str(frame.select(name).to_native().dtypes[0]) == "UUID" else dtype
 
 
 def common_type(child: Any, parent: Any) -> Any | None:

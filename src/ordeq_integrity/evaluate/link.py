@@ -101,12 +101,12 @@ class Linker:
             self._rows[reading] = read_parent(parent, columns, rule, frame, None)
         return self._settle(rule, child, self._rows[reading])
 
-    def relink(self, rule: Rule, link: Link, columns: Sequence[str], kept: Frame) -> Link:
-        """The same link to what a quarantine leaves of the parent."""
+    @classmethod
+    def relink(cls, rule: Rule, link: Link, columns: Sequence[str], kept: Frame) -> Link:
+        """The same link to what a quarantine leaves of the parent. Those keys are shared with no other check."""
         child = link.child
         rows = read_parent(link.parent.rows.source, columns, rule, child.source.frame, kept)
-        rows = replace(rows, frame=engines.pin(rows.frame))
-        return Linker()._settle(rule, child, rows)
+        return cls()._settle(rule, child, replace(rows, frame=engines.pin(rows.frame)))
 
     def _settle(self, rule: Rule, child: ChildKey, rows: ParentRows) -> Link:
         pairs = [_conversions(child, rows, index) for index in range(len(child.columns))]

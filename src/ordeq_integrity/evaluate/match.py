@@ -40,18 +40,16 @@ class Match:
         self.null = f"{self._prefix}null"
         self.selected = None if rule.where is None and not self.child.members else f"{self._prefix}selected"
         with reading(self.child):
-            wanted = [*rule.keys, *([rule.at] if rule.at else [])]
-            self._columns = self.child.use(wanted, as_parent=False, filtered=self.selected is not None)
+            self._columns = self.child.use(rule.child_columns, as_parent=False, filtered=self.selected is not None)
         self.parent_columns = {parent: self._use_parent(parent) for parent in task.parents}
         self.links: list[Link] = []
         self._original_links: list[Link] = []
 
     def _use_parent(self, parent: Source) -> tuple[str, ...]:
-        wanted = [*self.rule.parent_keys, *(self.rule.valid_between or ())]
         if parent.before is not None:
             self._use_parent(parent.before)
         with reading(parent):
-            return parent.use(wanted, as_parent=True, filtered=self.rule.parent_where is not None)
+            return parent.use(self.rule.parent_columns, as_parent=True, filtered=self.rule.parent_where is not None)
 
     def bind(self, linker: Linker) -> None:
         """Read the parents. Called once every check has said which columns it uses."""

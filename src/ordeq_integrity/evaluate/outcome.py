@@ -21,7 +21,7 @@ def outcome_of(match: Match, scan: Scan) -> Outcome:
     if tally.held and tally.flagged and not match.has_one_reason:
         orphans = engines.pin(orphans)
     duplicates = parent_findings.duplicates(match)
-    findings = {"duplicates": [] if rule.duplicate_parents == "allow" else duplicates.rows}
+    findings = {"duplicates": duplicates.rows}
     result = replace(
         match.task.blank_result(),
         total_child_rows=tally.rows,

@@ -35,12 +35,14 @@ def duplicates(match: Match) -> Finding:
         if parent.known_unique:
             continue
         rows, source = parent.rows, parent.rows.source
-        repeated = _held(_repeated_keys(parent) if link.time is None else _overlapping_keys(parent))
+        repeated = engines.pin_on_polars(_repeated_keys(parent) if link.time is None else _overlapping_keys(parent))
         if not (count := engines.row_count(repeated)):
             continue
         finding.counts["keys"] += count
         named = repeated.rename(dict(zip(rows.written, rows.columns, strict=True)))
         finding.sample += engines.fetch(named.sort(*rows.columns).head(SAMPLE_SIZE)).to_dicts()
+        if match.rule.duplicate_parents == "allow":
+            continue
         if not engines.can_join(repeated, source.frame):
             repeated = engines.move(engines.fetch(repeated), source.frame)
         whole = counting_rows(source, match.rule, source.frame)
@@ -51,10 +53,6 @@ def duplicates(match: Match) -> Finding:
 
 def _row_order(frame: Frame) -> list[str]:
     return [engines.ROW] if engines.ROW in frame.columns else []
-
-
-def _held(frame: Frame) -> Frame:
-    return engines.pin(frame) if engines.is_polars(frame) else frame
 
 
 def _repeated_keys(parent: ParentKeys) -> Frame:
@@ -82,12 +80,11 @@ def cardinality(match: Match, children: Frame) -> Finding:
     above = count < 0 if rule.max_child_count is None else count > rule.max_child_count
     finding = Finding({"below": 0, "above": 0})
     for link in match.links:
-        offenders = _held(_child_counts(link, match.references(children)).filter(below | above))
-        query = offenders.select(below=engines.count_true(offenders, below), above=engines.count_true(offenders, above))
-        found = {side: int(number or 0) for side, number in engines.fetch(query).row(0, named=True).items()}
-        if not any(found.values()):
+        offenders = engines.pin_on_polars(_child_counts(link, match.references(children)).filter(below | above))
+        found = engines.count_true(offenders, {"below": below, "above": above}, total="offenders")
+        if not found["offenders"]:
             continue
-        finding.counts = {side: finding.counts[side] + found[side] for side in found}
+        finding.counts = {side: before + found[side] for side, before in finding.counts.items()}
         columns = link.parent.rows.columns
         offenders = offenders.rename(dict(zip(link.parent.rows.written, columns, strict=True))).sort(*columns)
         finding.sample += engines.fetch(offenders.head(SAMPLE_SIZE)).to_dicts()

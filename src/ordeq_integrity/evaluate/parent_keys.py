@@ -98,7 +98,7 @@ def read_parent(source: Source, columns: Sequence[str], rule: Rule, child: Frame
         frame = frame.drop_nulls(written)
         for alias in (alias for alias, dtype in zip(written, types, strict=True) if dtype.is_float()):
             frame = frame.filter(~nw.col(alias).is_nan())
-        return ParentRows(source, keys, engines.pin(frame) if engines.is_polars(frame) else frame, types, bound_types)
+        return ParentRows(source, keys, engines.pin_on_polars(frame), types, bound_types)
 
 
 class ParentKeys:

@@ -1,8 +1,6 @@
 """What downstream nodes receive after a quarantine, or with an unknown member."""
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import and_
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -11,7 +9,7 @@ import polars as pl
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.evaluate import engines, pandas_frames
 from ordeq_integrity.evaluate.engines import Frame
-from ordeq_integrity.evaluate.key_types import is_text, is_whole
+from ordeq_integrity.evaluate.key_types import has_key, is_text, is_whole
 from ordeq_integrity.evaluate.match import Match
 from ordeq_integrity.evaluate.scan import Scan
 from ordeq_integrity.evaluate.source import Source
@@ -114,8 +112,8 @@ def with_unknown_member(match: Match, parents: Sequence[Any]) -> Any:
         }
         if None in values.values() or _is_blank(source.frame, rows.columns[0]):
             continue
-        is_member = (nw.col(column) == _literal(value, source.schema[column]) for column, value in values.items())
-        if engines.row_count(source.frame.filter(reduce(and_, is_member)).head(1)):
+        is_member = has_key({column: _literal(value, source.schema[column]) for column, value in values.items()})
+        if engines.row_count(source.frame.filter(is_member).head(1)):
             return parents[0]
     rows = match.links[0].parent.rows
     rows.source.members.append(member := _values(match, rows.source, rows.columns))

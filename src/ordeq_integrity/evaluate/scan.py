@@ -115,8 +115,7 @@ def _compact(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _in_engine(child: Source, frame: Frame, orphans: Sequence[str], flags: Sequence[str]) -> _Pass:
     """Only counts leave the engine."""
-    totals = frame.select(nw.len().alias(_ROWS), *(engines.count_true(frame, nw.col(flag)) for flag in flags))
-    counts = {name: int(count or 0) for name, count in engines.fetch(totals).row(0, named=True).items()}
+    counts = engines.count_true(frame, {flag: nw.col(flag) for flag in flags}, total=_ROWS)
     if not (flagged := sum(counts[flag] for flag in orphans)):
         return _Pass(frame, counts, frame.head(0))
     # DuckDB's rows are held through Arrow, which may not keep a type that Narwhals does not know.

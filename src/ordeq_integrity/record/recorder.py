@@ -60,7 +60,7 @@ class Recorder:
         return replace(outcome, result=replace(outcome.result, other_paths=paths))
 
     def finish(self, outcomes: Sequence[Outcome]) -> list[Result]:
-        results = self.add_to_history(outcomes)
+        results = self._add_to_history(outcomes)
         try:
             self.folder.write_latest(results)
         except OSError as error:
@@ -76,7 +76,7 @@ class Recorder:
             with suppress(OSError):
                 self.folder.write_latest(results)
 
-    def add_to_history(self, outcomes: Sequence[Outcome]) -> list[Result]:
+    def _add_to_history(self, outcomes: Sequence[Outcome]) -> list[Result]:
         if self._history:
             try:
                 return add_run(self.folder, outcomes)
