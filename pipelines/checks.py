@@ -14,6 +14,7 @@ orders_customer = ForeignKey(
     catalog.orders,
     catalog.customers,
     on="customer_id",
+    nulls="allow",  # A walk-in customer has no id.
     max_orphan_count=2,
     description="A new customer can reach the customer list a day after their first order.",
 )

@@ -17,8 +17,8 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for setting in ("ORDEQ_INTEGRITY_HISTORY", "ORDEQ_INTEGRITY_API_KEY"):
-        monkeypatch.delenv(setting, raising=False)
+    for setting in (name for name in list(os.environ) if name.startswith("ORDEQ_INTEGRITY_")):
+        monkeypatch.delenv(setting)
 
 
 @pytest.fixture

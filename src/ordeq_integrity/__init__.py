@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ordeq_integrity.declare.foreign_key import ForeignKey
     from ordeq_integrity.errors import DeclarationError, IntegrityError
-    from ordeq_integrity.evaluate.frames import check, validate_referential_integrity
     from ordeq_integrity.files.table import Table
+    from ordeq_integrity.frames import check, validate_referential_integrity
     from ordeq_integrity.pipeline.runner import plan, run
-    from ordeq_integrity.record.history import History
     from ordeq_integrity.result import Result
+    from ordeq_integrity.store.history import History
 
 __all__ = [
     "DeclarationError",
@@ -29,14 +29,14 @@ __all__ = [
 _HOMES = {
     "DeclarationError": "errors",
     "ForeignKey": "declare.foreign_key",
-    "History": "record.history",
+    "History": "store.history",
     "IntegrityError": "errors",
     "Result": "result",
     "Table": "files.table",
-    "check": "evaluate.frames",
+    "check": "frames",
     "plan": "pipeline.runner",
     "run": "pipeline.runner",
-    "validate_referential_integrity": "evaluate.frames",
+    "validate_referential_integrity": "frames",
 }
 
 if not TYPE_CHECKING:

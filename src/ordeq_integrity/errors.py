@@ -1,12 +1,18 @@
-"""The two errors: bad data, and a rule that cannot be applied."""
+"""The two errors, bad data and a rule that cannot be applied, and telling a fault from an interrupt."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+from ordeq_integrity.text import cause_of
 
 if TYPE_CHECKING:
     from ordeq_integrity.result import Result
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
 
 
 class CheckError(Exception):
@@ -18,8 +24,60 @@ class CheckError(Exception):
 
 
 class IntegrityError(CheckError):
-    """The data broke a rule."""
+    """The data broke a rule.
+
+    >>> try:
+    ...     run(pipeline)
+    ... except IntegrityError as error:
+    ...     failed = [result for result in error.results if result.status == "fail"]
+    """
 
 
 class DeclarationError(CheckError):
-    """A rule cannot be applied: it is mistaken, or its tables cannot be read, compared or saved."""
+    """A rule cannot be applied: it is mistaken, or its tables cannot be read, compared or saved.
+
+    >>> ForeignKey(orders, products, on="product_id", max_orphans=1)
+    Traceback (most recent call last):
+    DeclarationError: there is no option max_orphans; did you mean max_orphan_count?
+    """
+
+
+class UnreadableTableError(Exception):
+    """A table's data could not be read. Unlike a `DeclarationError`, this is the data's fault."""
+
+
+def attempt(action: Callable[Arguments, Value], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Value | Exception:
+    """Call `action`, and give its fault in place of its value. An interrupt is no fault, however it is dressed."""
+    try:
+        return action(*args, **kwargs)
+    except Exception as error:
+        if is_interrupt(error):
+            raise KeyboardInterrupt from error
+        return error
+    except BaseException as error:
+        # A panic in Polars is no `Exception`.
+        if type(error).__name__ != "PanicException":
+            raise
+        return RuntimeError(cause_of(error))
+
+
+def is_interrupt(error: BaseException | None) -> bool:
+    """Engines turn Ctrl-C into errors of their own."""
+    if error is None:
+        return False
+    named = isinstance(error, KeyboardInterrupt) or type(error).__name__ == "InterruptException"
+    return named or str(error) == "Query interrupted" or is_interrupt(error.__cause__ or error.__context__)
+
+
+@contextmanager
+def reading_table(name: str) -> Iterator[None]:
+    """Name the table in whatever an engine raises about it."""
+    try:
+        yield
+    except (DeclarationError, UnreadableTableError):
+        raise
+    except Exception as error:
+        cause = cause_of(error)
+        if "more fields than defined" in cause:
+            cause = "a row has more cells than the header, or a title row was taken for the header"
+        raise UnreadableTableError(f"{name} could not be read: {cause}") from error

@@ -1,15 +1,18 @@
-"""The result of one check."""
+"""The result of one check, in groups of fields that read as one flat object. `docs/reference.md` describes each."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from ordeq_integrity.text import grouped
+from ordeq_integrity.errors import DeclarationError, IntegrityError
+from ordeq_integrity.text import cause_of, grouped
 
 Status = Literal["pass", "warn", "fail", "error", "skipped"]
 Key = dict[str, Any]
+# A local file, or a URL.
+Location = Path | str
 
 # Values of the `_reason` column.
 NO_SUCH_KEY = "no such key"
@@ -20,30 +23,45 @@ PENDING = "pending"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
-    """What one check found. `docs/reference.md` describes every field."""
-
+class _Declaration:
     name: str
-    status: Status
     description: str | None = None
-    error: str | None = None
-    checked_at: datetime = field(default_factory=lambda: datetime.now(UTC))
-    query_duration_ms: float = 0.0
-
+    module: str | None = None
     catalog: str | None = None
     stored: bool = False
     child: str = ""
     parents: list[str] = field(default_factory=list)
+    # Empty for a user's own check node.
     on: list[str] = field(default_factory=list)
     parent_on: list[str] = field(default_factory=list)
     rule: str = ""
     fingerprint: str = ""
+    # The defaults are those of stored results that lack these two.
+    nulls: str = "allow"
+    duplicate_parents: str = "warn"
     on_orphans: str = "fail"
     max_orphan_count: int | None = None
     max_orphan_percent: float | None = None
     min_child_count: int | None = None
     max_child_count: int | None = None
 
+
+@dataclass(frozen=True, kw_only=True)
+class _Verdict:
+    status: Status
+    error: str | None = None
+    takes_every_row: bool = False
+    takes_most_rows: bool = False
+    no_rows_because: str | None = None
+    hints: list[str] = field(default_factory=list)
+    run_id: str | None = None
+    partition: str | None = None
+    checked_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    query_duration_ms: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ChildFindings:
     total_child_rows: int = 0
     null_count: int = 0
     orphan_count: int = 0
@@ -55,32 +73,65 @@ class Result:
     reasons: dict[str, int] = field(default_factory=dict)
     pending_count: int = 0
     pending_sample: list[Key] = field(default_factory=list)
-    takes_every_row: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ParentFindings:
     duplicate_parent_keys: int = 0
     duplicate_sample: list[Key] = field(default_factory=list)
     parents_below_min: int | None = None
     parents_above_max: int | None = None
     cardinality_sample: list[Key] = field(default_factory=list)
-    hints: list[str] = field(default_factory=list)
 
+
+@dataclass(frozen=True, kw_only=True)
+class _KeyChanges:
     new_keys: int | None = None
     open_keys: int | None = None
     resolved_keys: int | None = None
+    gone_keys: int | None = None
     new_sample: list[Key] = field(default_factory=list)
     resolved_sample: list[Key] = field(default_factory=list)
+    gone_sample: list[Key] = field(default_factory=list)
     keys_capped: bool = False
 
-    orphans_path: Path | None = None
-    other_paths: list[Path] = field(default_factory=list)
+
+@dataclass(frozen=True, kw_only=True)
+class _Rows:
+    orphans_path: Location | None = None
+    other_paths: list[Location] = field(default_factory=list)
     orphans: Any = field(default=None, repr=False, compare=False)
     repaired_child: Any = field(default=None, repr=False, compare=False)
     repaired_parent: Any = field(default=None, repr=False, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(_Rows, _KeyChanges, _ParentFindings, _ChildFindings, _Verdict, _Declaration):
+    """What one check found.
+
+    >>> result = check(orders, products, on="product_id")
+    >>> result.status, result.orphan_count, result.orphan_sample
+    ('fail', 1, [{'product_id': 'P9'}])
+    """
 
     @property
     def relationship(self) -> str:
         """Such as `orders.product_id -> dim_product.product_id`."""
         targets = " or ".join(f"{parent}.{grouped(self.parent_on)}" for parent in self.parents)
-        return f"{self.child}.{grouped(self.on)} -> {targets}"
+        return f"{self.child}.{grouped(self.on)} -> {targets}" if self.on else ""
+
+    @property
+    def stops(self) -> bool:
+        """Whether a pipeline stops at this result."""
+        return self.status in ("fail", "error")
+
+    def raise_for_status(self) -> Self:
+        """Raise what a pipeline would: `IntegrityError` for a failure, and `DeclarationError` for an error."""
+        if not self.stops:
+            return self
+        from ordeq_integrity.present.message import describe
+
+        raise (IntegrityError if self.status == "fail" else DeclarationError)(describe(self), [self])
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form: every field but the frames."""
@@ -88,14 +139,23 @@ class Result:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
-        """The inverse of `to_dict`. Key values stay in their JSON form."""
-        path = data["orphans_path"]
+        """The inverse of `to_dict`. Key values stay in their JSON form, and a later version's fields are ignored."""
         restored: dict[str, Any] = {
             "checked_at": datetime.fromisoformat(data["checked_at"]),
-            "orphans_path": Path(path) if path else None,
-            "other_paths": [Path(other) for other in data["other_paths"]],
+            "orphans_path": data["orphans_path"] and location(data["orphans_path"]),
+            "other_paths": [location(other) for other in data["other_paths"]],
         }
-        return cls(**data | restored)
+        return cls(**{item.name: data[item.name] for item in fields(cls) if item.name in data} | restored)
+
+
+def with_error(result: Result, error: BaseException, doing: str = "") -> Result:
+    """The result with something that went wrong. That never hides a failure, or an earlier error."""
+    message = str(error) if isinstance(error, DeclarationError) else cause_of(error)
+    return replace(result, status="fail" if result.status == "fail" else "error", error=result.error or doing + message)
+
+
+def location(text: str) -> Location:
+    return text if "://" in text else Path(text)
 
 
 def as_json(value: object) -> Any:

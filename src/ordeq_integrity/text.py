@@ -1,9 +1,13 @@
 """Users' values as text that is safe to print and shows what is really there."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _LONGEST_SHOWN = 200
+_SECRETS = re.compile(r"(?i)(?<=://)([^/\s:@]*:)\S*(?=@)|\b((?:password|pwd|secret|token|sig|signature)=)[^\s&;]+")
 
 
 def printable(text: str) -> str:
@@ -44,6 +48,20 @@ def percent(value: float) -> str:
     return f"{float(text):.12f}".rstrip("0").rstrip(".") + "%"
 
 
+def duration(text: str) -> timedelta:
+    if not (found := re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?([smhdw])", text)):
+        raise ValueError("give a number and one of s, m, h, d or w, such as 30m")
+    return timedelta(**{_UNITS[found[2]]: float(found[1])})
+
+
 def cause_of(error: BaseException) -> str:
     """The gist of a library's error, without the query plan or stack that some append."""
-    return str(error).strip().split("\n\n")[0].replace("\n", " ")[:500] or type(error).__name__
+    if type(error).__name__ == "IOException" and error.__cause__:
+        return cause_of(error.__cause__)
+    gist = without_secrets(str(error).strip().split("\n\n")[0].replace("\n", " "))
+    return gist[:500] or type(error).__name__
+
+
+def without_secrets(text: str) -> str:
+    """Blank the passwords in connection strings and URLs."""
+    return _SECRETS.sub(lambda found: f"{found[1] or found[2]}***", text)

@@ -6,6 +6,7 @@ import pty
 import subprocess
 import sys
 from datetime import UTC, datetime
+from importlib.metadata import version
 from pathlib import Path
 
 import polars as pl
@@ -37,7 +38,9 @@ def test_files_of_different_forms(project):
     Path("child.txt").write_bytes("Orders\r\n\r\n K ;note\r\ncafé;a\r\nthé;b\r\n".encode("cp1252"))
     pl.DataFrame({"Name": ["café"]}).write_excel("parent.xlsx")
     pl.DataFrame({"name": ["eau"]}).write_parquet("other.parquet")
-    result = project.json("check", "child.txt", "parent.xlsx", "other.parquet", "--on", "k", "--parent-on", "name")
+    result = project.json(
+        "check", "child.txt", "parent.xlsx", "--or-parent", "other.parquet", "--on", "k", "--parent-on", "name"
+    )
     assert (result["total_child_rows"], result["orphan_sample"]) == (2, [{"k": "thé"}])
 
 
@@ -64,6 +67,7 @@ def test_the_rules_options_are_flags(project):
         ((*FILES, "--where", "k ="), "where cannot be applied"),
         ((*FILES, "--parent-on", "id"), 'parent has no column "id"'),
         (("check", "absent.csv", "parent.csv", "--on", "k"), "absent.csv"),
+        (("check", "child.csv", "child.csv", "parent.csv", "--on", "k"), "put it in quotes"),
         (("check", "child.csv"), "CHILD PARENT --on"),
         (("check", "--checks", "absent"), "no module named absent"),
         (("check", "--checks", "absent", "--max-orphan-count", "0"), "so not --max-orphan-count"),
@@ -103,6 +107,10 @@ def test_every_help_has_an_example_and_loads_nothing_heavy(project, command):
     done = project.python("-X", "importtime", "-m", "ordeq_integrity", *command.split(), "--help")
     assert f"    ordeq-integrity {command}" in done.stdout.partition("Example")[2]
     assert ("polars" in done.stderr, "fastapi" in done.stderr) == (False, False)
+
+
+def test_version(project):
+    assert project.cli("--version").stdout == f"ordeq-integrity {version('ordeq-integrity')}\n"
 
 
 def test_progress_shows_on_a_terminal_only(project):

@@ -59,5 +59,5 @@ def test_history_pages_lists_keys_and_prunes(failed):
     table = failed.cli("history", "--limit", "1").stdout
     assert ("1 check: 1 passing, 0 failing" in table, "the next page is --offset 1" in table) == (True, True)
     assert [result["status"] for result in failed.json("history", "fk")] == ["pass", "fail"]
-    assert [bool(key["resolved_at"]) for key in failed.json("history", "fk", "--keys")] == [True] * 3
+    assert [bool(key["gone_at"]) for key in failed.json("history", "fk", "--keys")] == [True] * 3
     assert failed.json("history", "--prune", "0d") == {"deleted": 2}

@@ -1,10 +1,11 @@
 """`ordeq-integrity run`: programs in which nothing was edited."""
 
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from support.pipelines import written
+from support.pipelines import latest_run, written
 from support.projects import SHOP
 
 GOOD = {"orders.csv": "order_id,product_id\n1,P1\n"}
@@ -19,6 +20,19 @@ PROGRAMS = {
     "Ordeq's command line": "import sys, ordeq_cli_runner as cli\nsys.argv += ['run', 'shop.nodes']\ncli.main()",
     "a plan": "import ordeq, ordeq_integrity\nordeq.run(*ordeq_integrity.plan('shop.nodes'))",
     "our run": "import ordeq_integrity\nordeq_integrity.run('shop.nodes')",
+    "a spawned process": """
+        import multiprocessing, ordeq
+        def work():
+            try:
+                ordeq.run("shop.nodes")
+            except Exception:
+                pass
+        if __name__ == "__main__":
+            process = multiprocessing.get_context("spawn").Process(target=work)
+            process.start()
+            process.join()
+    """,
+    "another program": "import subprocess, sys\nsubprocess.run([sys.executable, '-m', 'shop'], capture_output=True)",
     "a swallowed error": "import ordeq\ntry:\n    ordeq.run('shop.nodes')\nexcept Exception:\n    pass",
 }
 
@@ -26,7 +40,7 @@ PROGRAMS = {
 def test_a_module(project):
     failed = project.write(SHOP).cli("run", "-m", "shop")
     assert (failed.returncode, written("sales")) == (1, [])
-    assert "rows saved to integrity-results/orphans/orders_product.csv" in failed.stdout
+    assert f"rows saved to integrity-results/runs/{latest_run().id}/orphans/orders_product.csv" in failed.stdout
     assert (project.write(GOOD).cli("run", "-m", "shop").returncode, written("sales")) == (0, ["sales"])
 
 
@@ -35,6 +49,21 @@ def test_every_way_to_start_a_graph_is_guarded(project, program):
     done = project.write(SHOP | {"main.py": PROGRAMS[program]}).cli("run", "main.py", "--out", "elsewhere")
     assert (done.returncode, "FAIL orders_product" in done.stdout) == (1, True)
     assert written("sales", "elsewhere/orphans/orders_product") == ["elsewhere/orphans/orders_product"]
+
+
+def test_ordeqs_own_command(project):
+    done = project.write(SHOP).cli("run", "-m", "ordeq_cli_runner", "--", "run", "shop.nodes")
+    assert done.returncode == 1
+    assert written("sales") == []
+
+
+def test_some_run_of_the_program_must_be_checked_unless_that_is_waived(project):
+    unchecked = "import ordeq\nordeq.run(ordeq.node(lambda: 1))\n"
+    project.write(SHOP | GOOD | {"both.py": f"{unchecked}ordeq.run('shop.nodes')", "one.py": unchecked})
+    assert project.cli("run", "both.py").returncode == 0
+    assert "--allow-unchecked" in project.cli("run", "one.py").stderr
+    assert latest_run().ending == "refused"
+    assert project.cli("run", "one.py", "--allow-unchecked").returncode == 0
 
 
 def test_a_single_script_whose_checks_import_it(project):
@@ -123,5 +152,5 @@ def test_a_program_that_changes_folder_starts_processes_and_runs_twice(project):
     """
     project.write(SHOP | {"main.py": program, "day/products.csv": SHOP["products.csv"]})
     first, second = project.json("run", "main.py")
-    assert (first["orphans_path"], "replaced by a later run" in first["hints"][-1]) == (None, True)
-    assert second["orphans_path"] == str(project.folder / "integrity-results/orphans/orders_product.csv")
+    assert "P9" in Path(first["orphans_path"]).read_text()
+    assert Path(second["orphans_path"]).is_relative_to(project.folder / "integrity-results")

@@ -77,7 +77,7 @@ def test_a_full_disk_leaves_no_half_file(project):
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))  # noqa: E731
     done = project.cli("check", "child.csv", "parent.csv", "--on", "k", preexec_fn=limit)
     assert (done.returncode, "could not be written" in done.stdout) == (1, True)
-    assert list(Path("integrity-results/orphans").iterdir()) == []
+    assert [path for path in Path("integrity-results").rglob("*") if path.suffix in (".csv", ".partial")] == []
 
 
 def test_orphans_may_not_overwrite_a_table():

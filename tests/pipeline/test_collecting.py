@@ -75,6 +75,15 @@ def test_finding_no_check_is_an_error(checks, message):
         Shop().run(checks=checks)
 
 
+def test_a_run_to_which_no_check_applies_is_an_error_unless_allowed():
+    shop = Shop(keys=[1])
+    unused = ForeignKey(csv("absent"), shop.products, on="k", name="unused")
+    with pytest.raises(DeclarationError, match=r"no check applies.*unused.*allow_unchecked=True"):
+        shop.run(checks=unused)
+    assert written("total") == []
+    assert shop.run(checks=unused, allow_unchecked=True)[0].status == "skipped"
+
+
 def test_two_checks_of_one_name():
     shop = Shop()
     with pytest.raises(DeclarationError, match="two checks are named FK"):
@@ -111,12 +120,16 @@ def test_users_checks_feed_each_other_and_stop_the_run_with_their_evidence_saved
     assert (shop.ran, written("extra", "total")) == ([], ["extra"])
 
 
-def test_users_checks_follow_swapped_ios_and_hold_back_what_they_check():
+def test_users_checks_follow_swapped_ios_and_come_before_other_readers():
     shop, counts = Shop(), []
     count = node(lambda total: counts.append(total.height) or 1 / 0, inputs=shop.total, checks=shop.total)
     with pytest.raises(ZeroDivisionError):
-        shop.run(checks=count, io={shop.orders: csv("other", k=[1, 2, 3]), shop.total: csv("elsewhere")})
-    assert (counts, written("total", "elsewhere")) == ([3], [])
+        shop.run(
+            passing_on(shop.total, csv("mart")),
+            checks=count,
+            io={shop.orders: csv("other", k=[1, 2, 3]), shop.total: csv("elsewhere")},
+        )
+    assert (counts, written("total", "elsewhere", "mart")) == ([3], ["elsewhere"])
 
 
 def test_a_users_check_on_an_unused_table_does_not_run():

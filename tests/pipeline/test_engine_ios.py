@@ -1,14 +1,13 @@
 """The same declaration over each engine's own Ordeq IOs."""
 
-import duckdb
 import polars as pl
 import pytest
-from ordeq import IO, node
-from ordeq_duckdb import DuckDBCSV, DuckDBTable
+from ordeq import IO
+from ordeq_duckdb import DuckDBCSV
 from ordeq_pandas import PandasCSV
 from ordeq_polars import PolarsEagerCSV, PolarsLazyCSV, PolarsLazyParquet
 
-from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, Table, run
+from ordeq_integrity import ForeignKey, IntegrityError, Table, run
 from support.pipelines import csv, passing_on, saved_orphans
 
 
@@ -20,16 +19,6 @@ def test_orphans_are_saved_by_default_and_to_any_polars_output(kind):
         run(passing_on(orders, IO()), checks=[ForeignKey(orders, products, on="k", name="fk"), own])
     assert saved_orphans("fk").rows() == [(9, "b", 2, "no such key")]
     assert pl.read_parquet("bad.parquet")["note"].to_list() == ["b"]
-
-
-@pytest.mark.parametrize(("by_name", "error"), [(True, DeclarationError), (False, IntegrityError)])
-def test_a_held_duckdb_table_is_not_checked_on_its_old_rows(by_name, error):
-    database = duckdb.connect()
-    database.sql("create table raw as select 9 k; create table products as select 1 k; create table staged (k int)")
-    raw, products, staged, fact = (DuckDBTable(name, database) for name in ("raw", "products", "staged", "fact"))
-    build = node(lambda rows: database.sql("from staged") if by_name else rows, inputs=staged, outputs=fact)
-    with pytest.raises(error, match="by name" if by_name else "no parent"):
-        run(passing_on(raw, staged), build, checks=ForeignKey(fact, products, on="k"))
 
 
 @pytest.mark.spark

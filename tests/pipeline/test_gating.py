@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ordeq
-import pandas as pd
 import polars as pl
 import pytest
 from ordeq import IO, Input, InputHook, NodeHook, Output, RunHook, node
-from ordeq_pandas import PandasCSV
 from ordeq_polars import PolarsEagerCSV, PolarsLazyCSV
 
 from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, plan, run
@@ -30,7 +28,8 @@ def test_a_failure_stops_the_run_before_any_node_with_the_rows_saved():
         shop.run()
     assert (shop.ran, written("total")) == ([], [])
     assert saved_orphans("fk").rows() == [(9, 2, "no such key")]
-    assert caught.value.results[0].orphans_path == Path("integrity-results/orphans/fk.csv").absolute()
+    (result,) = caught.value.results
+    assert result.orphans_path == Path("integrity-results/runs", result.run_id, "orphans/fk.csv").absolute()
 
 
 @pytest.mark.parametrize("bad", ["orders", "products"])
@@ -134,7 +133,7 @@ def test_a_parent_built_from_the_child():
     build = node(lambda orders: orders.head(1), inputs=shop.orders, outputs=top)
     with pytest.raises(IntegrityError):
         shop.run(build, checks=ForeignKey(shop.orders, top, on="k"))
-    assert written("top", "total") == []
+    assert written("top", "total") == ["top"]
 
 
 def test_a_node_that_a_later_check_needs_waits_for_the_checks_on_its_input():
@@ -145,12 +144,13 @@ def test_a_node_that_a_later_check_needs_waits_for_the_checks_on_its_input():
     assert (shop.ran, [result.status for result in caught.value.results]) == ([], ["fail", "skipped"])
 
 
-def test_a_produced_table_read_back_through_another_io_is_refused():
+def test_a_produced_table_that_is_read_back_through_another_io_is_not_saved_if_it_fails():
     shop, clean = Shop(), csv("clean", k=[1])
     nodes = [passing_on(shop.orders, clean), passing_on(csv("clean"), shop.total)]
-    with pytest.raises(DeclarationError, match="reads it back through another IO"):
+    with pytest.raises(IntegrityError):
         run(*nodes, checks=ForeignKey(clean, shop.products, on="k"))
     assert pl.read_csv("clean.csv")["k"].to_list() == [1]
+    assert written("total") == []
 
 
 def test_a_table_that_is_updated_in_place():
@@ -192,19 +192,7 @@ def test_an_eager_table_is_loaded_once_and_nodes_get_the_frame_that_was_checked(
     second = ForeignKey(shop.orders, shop.products, on="k", name="second")
     shop.run(passing_on(shop.orders.with_input_hooks(hook), IO()), checks=[shop.key, second])
     assert sorted(reads) == ["orders.csv", "products.csv"]
-    assert hook.frames[0] is shop.ran[0]
-
-
-def test_a_held_output_is_saved_as_its_node_returned_it():
-    first, second = csv("first", PandasCSV), csv("second", PandasCSV)
-
-    def add_column(frame):
-        frame["extra"] = 1
-        return frame
-
-    nodes = [node(lambda: pd.DataFrame({"k": [1]}), outputs=first), node(add_column, inputs=first, outputs=second)]
-    run(*nodes, checks=ForeignKey(second, csv("products", k=[1]), on="k"))
-    assert "extra" not in Path("first.csv").read_text()
+    assert hook.frames[0].equals(shop.ran[0])
 
 
 def test_hooks_see_the_users_own_nodes():
@@ -226,6 +214,7 @@ def test_a_plan_is_real_check_nodes_that_plain_ordeq_runs():
     orphans = csv("bad/rows")
     shop = Shop(orphans=orphans)
     nodes = plan(shop.aggregate, checks=shop.key)
+    assert [each.name for each in nodes if each.name] == ["start", "evaluate_1", "check_fk", "gate_1", "finish"]
     (checking,) = [each for each in nodes if orphans in each.outputs]
     assert (checking.checks, checking.inputs[:2]) == ((shop.orders,), (shop.orders, shop.products))
     with pytest.raises(IntegrityError):
@@ -289,8 +278,7 @@ def test_tables_that_share_a_database_are_not_taken_for_each_other():
         run(passing_on(orders, total), passing_on(products, IO()), checks=ForeignKey(orders, products, on="k"))
 
 
-@pytest.mark.parametrize("through", ["a wrapper", "a resource"])
-def test_a_checked_table_that_is_written_indirectly_is_refused(through):
+def test_a_table_that_is_written_through_a_wrapper_is_checked_before_it_is_read():
     @dataclass(frozen=True)
     class Tee(Output):
         outputs: tuple
@@ -299,10 +287,11 @@ def test_a_checked_table_that_is_written_indirectly_is_refused(through):
             for output in self.outputs:
                 output.save(frame)
 
-    shop, fact = Shop(), csv("fact", k=[1]) @ "warehouse"
-    output = Tee((fact,)) if through == "a wrapper" else csv("other") @ "warehouse"
-    with pytest.raises(DeclarationError, match="seems to write fact through another IO"):
-        run(passing_on(shop.orders, output), checks=ForeignKey(fact, shop.products, on="k"))
+    shop, fact = Shop(), csv("fact", k=[1])
+    nodes = [passing_on(shop.orders, Tee((fact,)) @ "fact"), passing_on(fact @ "fact", shop.total)]
+    with pytest.raises(IntegrityError):
+        run(*nodes, checks=ForeignKey(fact, shop.products, on="k"))
+    assert written("total") == []
 
 
 def test_swapping_only_a_copy_or_only_its_original_still_checks_what_the_node_reads():

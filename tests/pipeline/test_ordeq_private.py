@@ -1,56 +1,51 @@
-"""Pins what is assumed of Ordeq's private names, so that an upgrade that moves one fails here."""
+"""Pins what is assumed of Ordeq, so that an upgrade that changes it fails here."""
 
 import re
 
 import ordeq
-from ordeq import IO, Input, InputHook, NodeHook, node
+from ordeq import IO, Input, InputHook, node
 from ordeq_polars import PolarsEagerCSV
 
-from ordeq_integrity.pipeline import ordeq_private as private
+from ordeq_integrity.planning import ordeq_private as private
+from ordeq_integrity.planning.resolve import resolve, swaps_for
 from support.projects import ROOT, SHOP
 
 
-def test_only_one_file_imports_them():
-    files = [
-        path.name for path in (ROOT / "src").rglob("*.py") if re.search(r"ordeq\._|import.* _runner", path.read_text())
-    ]
-    assert files == ["ordeq_private.py"]
+def test_only_one_file_imports_its_private_names():
+    files = [path for path in (ROOT / "src").rglob("*.py") if re.search(r"ordeq\._|import.* _runner", path.read_text())]
+    assert [path.name for path in files] == ["ordeq_private.py"]
 
 
-def test_selection_names_nodes_and_ios_and_substitutes_them(project):
+def test_a_run_hook_gets_the_nodes_named_and_swapped(project):
     project.write(SHOP)
-    (join,) = private.select_nodes(["shop.nodes"], "shop_catalog", None)
-    assert (join.ref, join.inputs[0].fqn.ref) == ("shop.nodes:join", "shop_catalog:orders")
-    assert private.nodes_named(["shop.nodes:join"]) == [join]
-    assert "shop.checks" in [module.__name__ for module in private.modules_in(["shop"])]
     other = IO()
-    assert private.substituted(join, private.substitutes({"shop_catalog:orders": other})).inputs[0] is other
+    (join,) = resolve(["shop.nodes"], context="shop_catalog", io={"shop_catalog:products": other}).topological_ordering
+    assert join.ref == "shop.nodes:join"
+    assert join.inputs[0].fqn.ref == "shop_catalog:orders"
+    assert join.inputs[1] is other
+    assert swaps_for([join.inputs[0], IO()], {"shop_catalog:orders": other}) == {join.inputs[0]: other}
 
 
-def test_copies_keep_their_settings_where_we_look():
+def test_copies_keep_their_settings_where_we_look(tmp_path):
+    (tmp_path / "a.csv").write_text("k\n1\n")
     io = PolarsEagerCSV(path="a.csv")
     hook = type("Hook", (InputHook,), {})()
     copies = [io.with_load_options(n_rows=1), io.with_save_options(separator=";"), io @ "r", io.with_attributes(a=1)]
     for copy in [*copies, io.with_input_hooks(hook), io.with_output_hooks()]:
+        ordeq.run(node(lambda frame: None, inputs=copy))
         copy.persist(1)
         private.set_name(copy, "catalog", "a")
-        assert (private.is_copy(copy), private.own_fields(copy), copy.fqn.ref) == (True, {"path": "a.csv"}, "catalog:a")
-    assert (private.is_copy(io), private.resource_of(io), private.resource_of(copies[2])) == (False, io, "r")
+        assert private.is_copy(copy)
+        assert private.own_fields(copy) == {"path": "a.csv"}
+        assert copy.fqn.ref == "catalog:a"
+    assert not private.is_copy(io)
+    assert [private.resource_of(each) for each in (io, copies[2])] == [io, "r"]
     assert private.load_options_of(copies[0]) == {"n_rows": 1}
     assert private.own_fields(Input(5)) == {"value": 5}
 
 
-def test_running_nodes_with_hooks(capsys):
-    seen = []
-    hook = type("Hook", (NodeHook,), {"after_node_run": lambda self, node: seen.append("hook")})()
-    private.run_nodes([node(lambda: seen.append("node"))], *private.split_hooks([hook]), verbose=True)
-    assert (seen, "-->" in capsys.readouterr().out) == (["node", "hook"], True)
-
-
-def test_every_way_into_the_runner_is_caught():
-    calls, held = [], ordeq.run
-    with private.replacing_run(lambda *_, **__: calls.append("ours"), lambda *_, **__: calls.append("unguarded")):
-        ordeq.run()
-        ordeq.pipeline(inputs=[], outputs=[])()
-        held()
-    assert (calls, ordeq.run) == (["ours", "ours", "unguarded"], held)
+def test_the_plain_run_is_reached_where_the_public_one_was_replaced(monkeypatch):
+    ran = []
+    monkeypatch.setattr(ordeq, "run", None)
+    private.plain_run(node(lambda: ran.append(True)))
+    assert ran == [True]

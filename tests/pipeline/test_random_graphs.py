@@ -1,65 +1,90 @@
-"""A passing run writes just what plain Ordeq writes, and a failing run writes none of it."""
+"""The guard's first three promises, on random graphs."""
 
 import random
-from pathlib import Path
 
 import ordeq
 import polars as pl
 import pytest
 from ordeq import node
-from ordeq_polars import PolarsEagerCSV
+from ordeq_polars import PolarsLazyParquet
 
-from ordeq_integrity import ForeignKey, IntegrityError, plan, run
-from support.pipelines import csv
+from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, plan, run
+from support.pipelines import latest_run
+from support.random_graphs import RandomGraph
 
-
-def outputs():
-    return {path.name: path.read_bytes() for path in Path("out").iterdir()}
-
-
-def union(inputs, outputs):
-    def of_two(one, other):
-        keys = pl.concat([one, other]).unique().sort("k")
-        return (keys, keys) if outputs == 2 else keys
-
-    return of_two if inputs == 2 else lambda one: of_two(one, one)
+REFUSALS = "no order of the nodes|unrepaired|cannot repair|would protect nothing|cannot protect it"
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_random_graph(seed):
+def outcome(seed):
+    """Checks the promises, and says which way the run went."""
     draw = random.Random(seed)
-    values = {}
-    for number in range(3):
-        keys = draw.choice([[1, 2], [1, 2], [1, 2, 2], [1, 2, 3]])
-        values[csv(f"source_{number}", k=keys)] = set(keys)
-    nodes, used = [], set()
-    for number in range(draw.randint(1, 9)):
-        inputs = draw.sample(list(values), draw.randint(1, 2))
-        made = [PolarsEagerCSV(path=f"out/{number}_{part}.csv") for part in range(draw.choice([0, 1, 1, 2]))]
-        nodes.append(node(union(len(inputs), len(made)), inputs=inputs, outputs=made))
-        values |= dict.fromkeys(made or [nodes[-1]], set().union(*(values[each] for each in inputs)))
-        used |= {*inputs, *(made or [nodes[-1]])}
-    pairs = [draw.sample(list(values), 2) for _ in range(draw.randint(1, 5))]
-    checks = [ForeignKey(*pair, on="k", name=f"k{number}") for number, pair in enumerate(pairs)]
-    checks += [
-        node(lambda frame: None, inputs=each, checks=each) for each in draw.sample(list(values), draw.randint(0, 2))
+    on_sources = seed % 4 == 0
+    graph = RandomGraph(draw, edits_freely=on_sources)
+    pairs = [draw.sample(graph.sources if on_sources else graph.tables, 2) for _ in range(draw.randint(1, 4))]
+    repair = {"on_orphans": "quarantine", "max_orphan_percent": 100}
+    options = [repair if draw.random() < 0.35 else {} for _ in pairs]
+    checks = [
+        ForeignKey(child.io, parent.io, on="k", name=f"k{number}", duplicate_parents="allow", **options[number])
+        for number, (child, parent) in enumerate(pairs)
     ]
-    save = draw.choice(["all", "all", "sinks", "none"])
+    if not on_sources and draw.random() < 0.3 and not (table := draw.choice(graph.tables)).tokens:
+        checks.append(node(lambda frame: None, inputs=table.io, checks=table.io))
+    has_folders = any(isinstance(table.io, PolarsLazyParquet) for table in graph.tables)
+    save = "all" if has_folders else draw.choice(["all", "all", "sinks", "none"])
 
-    Path("out").mkdir()
-    ordeq.run(*nodes, save=save)
-    plain = outputs()
-    for path in Path("out").iterdir():
-        path.unlink()
+    graph.reset_files()
+    ordeq.run(*graph.nodes, save=save)
+    plain = graph.outputs()
+    graph.reset_files()
 
-    def guarded():
-        options = {"checks": checks, "save": save, "history": False}
-        return run(*nodes, **options) if seed % 2 else ordeq.run(*plan(*nodes, **options))
+    given = {"checks": checks, "save": save, "history": False, "allow_unchecked": True}
+    try:
+        planned = plan(*graph.nodes, **given)
+    except DeclarationError as error:
+        with pytest.raises(DeclarationError, match=REFUSALS):
+            raise error
+        assert graph.outputs() == {}
+        return "refused"
+    try:
+        results = run(*graph.nodes, **given) if seed % 2 else ordeq.run(*planned) or latest_run().results
+    except IntegrityError as error:
+        failed = {child for (child, _), result in zip(pairs, error.results, strict=True) if result.status == "fail"}
+        assert_nothing_published_of(failed, graph, pairs, any(options))
+        return "failed"
+    if not any(result.reasons for result in results):
+        assert graph.outputs() == plain
+        return "passed"
+    assert_no_set_aside_row_in_an_output(graph, pairs, results)
+    return "repaired"
 
-    if any(child in used and not values[child] <= values[parent] for child, parent in pairs):
-        with pytest.raises(IntegrityError):
-            guarded()
-        assert outputs() == {}
-    else:
-        guarded()
-        assert outputs() == plain
+
+def assert_nothing_published_of(failed, graph, pairs, has_repairs):
+    for table in failed:
+        # A parent must be built before it can be checked against, and a folder written before it can be read.
+        needed = set().union(*(parent.lineage() for child, parent in pairs if child is table or has_repairs))
+        allowed = {each.name for each in needed} | ({table.name} if isinstance(table.io, PolarsLazyParquet) else set())
+        made_from_it = {each.name for made in graph.tables for each in made.lineage() if table in each.lineage()}
+        assert made_from_it & set(graph.outputs()) <= allowed
+
+
+def assert_no_set_aside_row_in_an_output(graph, pairs, results):
+    parents = {parent.name for _, parent in pairs}
+    trails = [row[2] for rows in graph.outputs().values() for row in rows]
+    for (child, _), result in zip(pairs, results, strict=True):
+        for set_aside in pl.read_csv(result.orphans_path)["trail"] if result.reasons else ():
+            onward = [trail.removeprefix(set_aside) for trail in trails if f"{trail}>".startswith(f"{set_aside}>")]
+            # A source is never rewritten, and a parent that is built from the child gets it as it is.
+            is_source = isinstance(child.io, PolarsLazyParquet)
+            assert [path for path in onward if parents.isdisjoint(path.split(">")) and (path or not is_source)] == []
+
+
+@pytest.mark.parametrize("first", range(0, 400, 50))
+def test_random_graphs(first):
+    outcomes = set()
+    for seed in range(first, first + 50):
+        try:
+            outcomes.add(outcome(seed))
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+    assert outcomes >= {"passed", "failed", "repaired"}

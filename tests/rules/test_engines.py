@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from ordeq_integrity import DeclarationError, check
-from support.engines import Engine
+from support.engines import Engine, to_polars
 
 
 @pytest.mark.parametrize("other", ["lazy", "pandas", "duckdb"])
@@ -19,8 +19,18 @@ def test_child_and_parent_on_different_engines_or_connections(engine, other):
 
 
 def test_too_many_keys_to_move():
+    parent = duckdb.connect().sql("select range k from range(10000000000)")
     with pytest.raises(DeclarationError, match=r"parent is on another engine.*more than 5,000,000 keys"):
-        check(pl.DataFrame({"k": [1]}), duckdb.connect().sql("select range k from range(10000000000)"), on="k")
+        check(pl.select(k=pl.int_range(5_000_001)), parent, on="k")
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_small_child_sends_its_keys_to_a_huge_parent(lazy):
+    parent = duckdb.connect().sql("select range k from range(5000009) union all select 7")
+    parent = parent.pl().lazy() if lazy else parent
+    result = check(pl.DataFrame({"k": [7, 5_000_008, -3]}), parent, on="k")
+    assert result.orphan_sample == [{"k": -3}]
+    assert result.duplicate_sample == [{"k": 7}]
 
 
 def test_duckdb_is_left_as_it_was():
@@ -38,22 +48,24 @@ def test_a_polars_filter_on_another_engine_is_refused():
 
 def test_pandas_rows_come_back_with_their_index_and_odd_columns():
     child = pd.DataFrame({"k": [1.0, float("nan"), 9.0], 5: [{"a": 1}, "text", 3]}, index=["x", "x", "y"])
-    result = check(child, pd.DataFrame({"k": [1]}), on="k", on_orphans="quarantine")
+    result = check(child, pd.DataFrame({"k": [1]}), on="k", nulls="allow", on_orphans="quarantine")
     assert (result.null_count, list(result.orphans.index), list(result.orphans[5])) == (1, ["y"], [3])
     pd.testing.assert_frame_equal(result.repaired_child, child.iloc[:2])
 
 
-def test_column_names_that_need_quoting(engine):
-    # Narwhals cannot address a Spark column with a dot in its name.
-    name = 'a "b" c' + ("" if engine.name == "spark" else ".d")
-    result = check(engine(**{name: [1, 9]}), engine(**{name: [1, 1]}), on=name)
-    assert (result.error, result.orphan_sample, result.duplicate_parent_keys) == (None, [{name: 9}], 1)
+@pytest.mark.parametrize("name", ['a "b" c', "a.b", "*", "^x$", "_ROW", "c1", "reason"])
+def test_any_column_name_works(engine, name):
+    child, parent = engine(**{name: [1, 9], "note": ["a", "b"]}), engine(**{name: [1, 1]})
+    result = check(child, parent, on=name, on_orphans="unknown", unknown_key=0, duplicate_parents="warn")
+    assert result.orphan_sample == [{name: 9}]
+    assert result.duplicate_sample == [{name: 1}]
+    assert to_polars(result.orphans).to_dicts()[0].items() >= {name: 9, "note": "b", "_reason": "no such key"}.items()
+    assert sorted(to_polars(result.repaired_child).rows()) == [(0, "b"), (1, "a")]
 
 
 def test_pandas_dates_and_datetimes_in_one_column_are_not_cut_to_days():
     child = pd.DataFrame({"k": [date(2026, 1, 1), datetime(2026, 1, 1, 12)]})
-    with pytest.raises(DeclarationError, match="no exact comparison"):
-        check(child, child.head(1), on="k")
+    assert check(child, child.head(1), on="k").orphan_sample == [{"k": "2026-01-01 12:00:00"}]
 
 
 def test_pandas_labels_that_are_not_text():

@@ -76,12 +76,19 @@ def test_integers_against_text_are_noted_even_on_a_pass(engine):
         ([NOON], [NOON.replace(tzinfo=UTC)], r"time_zone=None.*time_zone='.*UTC"),
         ([True], [1], "Boolean but parent.k is Int64"),
         ([1.5], ["1.5"], "Float64 but parent.k is String"),
-        ([date(2026, 1, 1)], ["2026-01-01"], "but parent.k is String"),
     ],
 )
 def test_pairs_with_no_exact_meaning(engine, child, parent, message):
     with pytest.raises(DeclarationError, match=message):
         check(engine(k=child), engine(k=parent), on="k")
+
+
+def test_a_date_equals_its_iso_text(engine):
+    days = engine(k=[date(2026, 1, 1), date(2026, 1, 2)])
+    if engine.name == "pandas":
+        days = days.assign(k=days["k"].dt.date)
+    assert check(days, engine(k=["2026-01-01", "2026-1-2"]), on="k").orphan_sample == [{"k": date(2026, 1, 2)}]
+    assert check(engine(k=["2026-01-01", "01/02/2026"]), days, on="k").orphan_sample == [{"k": "01/02/2026"}]
 
 
 def test_duckdb_uuids_match_their_text():

@@ -9,8 +9,8 @@ from ordeq_integrity import DeclarationError, check, validate_referential_integr
 from support.engines import to_polars
 
 
-def test_a_null_key_is_counted_and_is_no_orphan(engine):
-    result = check(engine(k=[1, None]), engine(k=[1]), on="k")
+def test_an_allowed_null_key_is_counted_and_is_no_orphan(engine):
+    result = check(engine(k=[1, None]), engine(k=[1]), on="k", nulls="allow")
     assert (result.status, result.orphan_count, result.null_count, result.total_child_rows) == ("pass", 0, 1, 2)
 
 
@@ -44,7 +44,7 @@ def test_a_composite_key_matches_as_a_whole(engine):
 
 
 def test_nan_is_null(engine):
-    result = check(engine(k=[float("nan"), 1.0]), engine(k=[float("nan"), float("nan"), 1.0]), on="k")
+    result = check(engine(k=[float("nan"), 1.0]), engine(k=[float("nan"), float("nan"), 1.0]), on="k", nulls="allow")
     assert (result.status, result.null_count) == ("pass", 1)
 
 
@@ -54,13 +54,13 @@ def test_an_empty_parent_of_another_type_orphans_every_row(engine):
     assert "is empty" in result.hints[0]
 
 
-def test_an_empty_child_passes(engine):
+def test_an_empty_child_of_another_type_is_no_error(engine):
     result = check(engine(k=pl.Series([], dtype=pl.String)), engine(k=[1.5]), on="k", max_orphan_percent=0)
-    assert (result.status, result.total_child_rows, result.orphan_percent) == ("pass", 0, 0)
+    assert (result.status, result.total_child_rows, result.orphan_percent) == ("warn", 0, 0)
 
 
 def test_a_key_that_is_blank_in_every_row_has_no_type(engine):
-    result = check(engine(k=pl.Series([None, None], dtype=pl.String)), engine(k=[1]), on="k")
+    result = check(engine(k=pl.Series([None, None], dtype=pl.String)), engine(k=[1]), on="k", nulls="allow")
     assert (result.status, result.null_count, result.hints) == ("pass", 2, [])
 
 
@@ -147,8 +147,8 @@ def test_mistaken_options(options, message):
 
 
 def test_something_that_is_no_frame():
-    with pytest.raises(DeclarationError, match="child is a dict"):
-        check({"k": [1]}, pl.DataFrame({"k": [1]}), on="k")
+    with pytest.raises(DeclarationError, match=r"child is a list_iterator, which cannot be checked.*in a view"):
+        check(iter([["k"], [1]]), pl.DataFrame({"k": [1]}), on="k")
 
 
 @pytest.mark.parametrize("side", ["child", "parent"])

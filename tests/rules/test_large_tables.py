@@ -50,7 +50,7 @@ SHAPES = {
 
 def assert_like_anti_join(child, parent, lazy=False):
     on = parent.columns
-    result = check(child.lazy() if lazy else child, parent, on=on)
+    result = check(child.lazy() if lazy else child, parent, on=on, nulls="allow")
     orphans = child.with_row_index("_row", 1).drop_nulls(on).join(parent, on=on, how="anti", maintain_order="left")
     assert result.error is None
     assert result.orphans.lazy().collect()["_row"].equals(orphans["_row"])

@@ -34,7 +34,7 @@ def test_a_key_may_be_in_either_parent(engine):
 
 
 def test_every_element_of_a_list_must_exist(engine):
-    result = check(engine(k=[[1, 9, 9], [1], [], None, [1, None]]), engine(k=[1]), on="k")
+    result = check(engine(k=[[1, 9, 9], [1], [], None, [1, None]]), engine(k=[1]), on="k", nulls="allow")
     assert (result.orphan_count, result.orphan_sample, result.orphan_sample_rows) == (1, [{"k": 9}], [1])
     assert result.null_count == 2
     assert engine.column(result.orphans, "k") == [[1, 9, 9]]
@@ -53,13 +53,14 @@ def test_a_key_must_be_valid_at_the_time(engine):
 def test_overlapping_versions_are_duplicates(engine):
     parent = engine(k=[1, 1, 2, 2], start=[0, 5, 0, 10], end=[10, 6, 10, None])
     result = check(engine(k=[1], at=[8]), parent, **VERSIONED)
-    assert (result.status, result.orphan_count, result.duplicate_sample) == ("warn", 0, [{"k": 1}])
+    assert (result.status, result.orphan_count, result.duplicate_sample) == ("fail", 0, [{"k": 1}])
 
 
-def test_times_in_nanoseconds_meet_an_end_in_the_year_9999():
+@pytest.mark.parametrize("unit", ["us", "ns"])
+def test_times_in_nanoseconds_meet_an_end_in_the_year_9999(unit):
     child = pl.DataFrame({"k": [1], "at": pl.Series([datetime(2026, 1, 1)], dtype=pl.Datetime("ns"))})
     parent = pl.DataFrame({"k": [1], "start": [datetime(2020, 1, 1)], "end": [datetime(9999, 12, 31)]})
-    assert check(child, parent, **VERSIONED).status == "pass"
+    assert check(child, parent.cast({"start": pl.Datetime(unit)}), **VERSIONED).status == "pass"
 
 
 def test_times_in_text_must_be_iso():
@@ -86,7 +87,7 @@ def test_only_young_orphans_are_pending(engine, zone):
 
 def test_cardinality_counts_childless_parents_and_no_orphans(engine):
     child = engine(k=[1, 1, 1, 2, 9, 9, 9, None])
-    result = check(child, engine(k=[1, 2, 3]), on="k", min_child_count=1, max_child_count=2, max_orphan_count=3)
+    result = check(child, engine(k=[1, 2, 3]), on="k", min_child_count=1, max_child_count=2, max_orphan_count=4)
     assert (result.status, result.parents_below_min, result.parents_above_max) == ("fail", 1, 1)
     assert result.cardinality_sample == [{"k": 1, "_child_count": 3}, {"k": 3, "_child_count": 0}]
 
@@ -124,6 +125,7 @@ def random_case(seed):
     parents = [table(draw.randrange(8), ["start", "end"]).drop("id") for _ in range(draw.choice([1, 1, 2]))]
     nulls = draw.choice(["allow", "full", "fail"])
     options = {"on": on, "nulls": nulls, "on_orphans": "quarantine", "max_orphan_percent": 100}
+    options |= {"duplicate_parents": "warn"}
     options |= {"at": "at", "valid_between": ("start", "end")} if timed else {}
     options |= {"at": "at", "grace": timedelta(hours=2.5)} if graced else {}
     options |= {"where": nw.col("use")} if filtered else {}

@@ -11,7 +11,7 @@ from support.engines import Engine, to_polars
 
 def test_quarantine_keeps_the_order_and_the_frame_type(engine):
     child = engine(id=[1, 2, 3, 4], k=[2, 9, None, 1])
-    result = check(child, engine(k=[1, 2]), on="k", on_orphans="quarantine")
+    result = check(child, engine(k=[1, 2]), on="k", nulls="allow", on_orphans="quarantine")
     assert (result.status, type(result.repaired_child)) == ("warn", type(child))
     assert to_polars(result.repaired_child).columns == ["id", "k"]
     assert engine.column(result.repaired_child, "id") == [1, 3, 4]
@@ -24,11 +24,11 @@ def test_quarantine_cascades_down_a_self_reference(engine):
     assert result.reasons == {"no such key": 1, "parent was set aside by quarantine": 2}
 
 
-@pytest.mark.parametrize(("name", "depth"), [("polars", 20_000), ("duckdb", 50)])
+@pytest.mark.parametrize(("name", "depth"), [("polars", 20_000), ("duckdb", 1000)])
 def test_a_long_chain_falls_without_a_round_for_each_link(name, depth):
     engine = Engine(name)
     chain = engine(id=[*range(depth), -5, -6, -7], up=[*range(-1, depth - 1), -6, -5, None])
-    result = check(chain, chain, on="up", parent_on="id", on_orphans="quarantine")
+    result = check(chain, chain, on="up", parent_on="id", on_orphans="quarantine", max_orphan_percent=100)
     assert (result.orphan_count, engine.column(result.repaired_child, "id")) == (depth, [-5, -6, -7])
 
 
@@ -45,6 +45,7 @@ def test_a_self_reference_loses_what_plain_python_loses(seed):
         kept = [row for row in kept if row[1] is None or not row[2] or row[1] in {other[0] for other in kept}]
     table = pl.DataFrame(rows, schema=["id", "up", "checked"], orient="row")
     options = {"where": pl.col("checked"), "on_orphans": "quarantine", "max_orphan_percent": 100}
+    options |= {"duplicate_parents": "allow"}
     assert check(table, table, on="up", parent_on="id", **options).repaired_child.rows() == kept
 
 

@@ -30,11 +30,13 @@ class Engine:
 
     def column(self, frame, name):
         """In the frame's order; sorted where the engine has none."""
-        values = to_polars(nw.from_native(frame).select(name).to_native())[name]
+        values = to_polars(frame.select(f'"{name}"') if self.name == "duckdb" else frame)[name]
         return (values if self.has_order else values.sort()).to_list()
 
 
 def to_polars(frame):
     if nw.dependencies.is_pandas_dataframe(frame):
         return pl.from_pandas(frame)
-    return nw.from_native(frame).lazy().collect(backend="polars").to_native()
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy().collect()
+    return frame.pl() if nw.dependencies.is_duckdb_relation(frame) else pl.from_arrow(frame.toArrow())

@@ -5,6 +5,8 @@ from ordeq import node
 from ordeq_polars import PolarsEagerCSV
 
 from ordeq_integrity import ForeignKey, run
+from ordeq_integrity.store.folder import ResultsFolder
+from ordeq_integrity.store.run_files import find_run
 
 
 def csv(name, kind=PolarsEagerCSV, /, **columns):
@@ -16,6 +18,10 @@ def csv(name, kind=PolarsEagerCSV, /, **columns):
 
 def saved_orphans(name):
     return pl.read_csv(f"integrity-results/orphans/{name}.csv")
+
+
+def latest_run():
+    return find_run(ResultsFolder())
 
 
 def written(*names):

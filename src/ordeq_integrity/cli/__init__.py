@@ -5,6 +5,7 @@ import gc
 import io
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -29,8 +30,21 @@ for command in (run.run, check.check, inspect.inspect, history.history, report.r
 app.add_typer(keys.app, name="keys")
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"ordeq-integrity {version('ordeq-integrity')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _start(context: typer.Context) -> None:
+def _start(
+    context: typer.Context,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
     # Looking for garbage among the libraries' objects, as they load and again at exit, is a fifth of a short command.
     if context.invoked_subcommand not in ("run", "serve"):
         gc.set_threshold(200_000)

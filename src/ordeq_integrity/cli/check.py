@@ -4,9 +4,9 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from ordeq_integrity.cli.options import Checks, Json, Junit, NoHistory, Null, Out, duration
+from ordeq_integrity.cli.options import Checks, Json, Junit, NoHistory, Null, Out, Partition, duration
 from ordeq_integrity.cli.output import finish, progress
-from ordeq_integrity.declare.rule import DuplicateParents, Nulls, OnOrphans, Rule
+from ordeq_integrity.declare.rule import DuplicateParents, Nulls, OnOrphans, Rule, Sql
 
 _READING = ("separator", "encoding", "skip_lines", "sheet")
 _AS_GIVEN = (
@@ -22,21 +22,28 @@ def _flag(metavar: str | None, text: str, **more: Any) -> Any:
 def check(
     context: typer.Context,
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="CHILD PARENT...", help="The key may be in any of the parents.")
+        list[Path] | None, typer.Argument(metavar="CHILD PARENT", help="Each a file, a folder or a quoted pattern.")
     ] = None,
     on: Annotated[list[str] | None, _flag("A[,B]", "The child's key columns.")] = None,
     parent_on: Annotated[list[str] | None, _flag("X[,Y]", "The parent's key columns, if named otherwise.")] = None,
+    on_sql: Annotated[list[str] | None, _flag("SQL", "A part of the child's key, computed: 'lower(code)'.")] = None,
+    parent_on_sql: Annotated[list[str] | None, _flag("SQL", "A part of the parent's key, computed.")] = None,
+    or_parent: Annotated[
+        list[Path] | None, _flag("PATH", "A further parent that may hold the key. Repeatable.")
+    ] = None,
     checks: Checks = None,
     name: Annotated[str | None, _flag("TEXT", "The check's name in results and history.")] = None,
     description: Annotated[str | None, _flag("TEXT", "Shown with a failure.")] = None,
-    nulls: Annotated[Nulls, _flag(None, "full: a partly null key is an orphan. fail: any null key is.")] = "allow",
+    nulls: Annotated[
+        Nulls | None, _flag(None, "allow: a null key needs no parent. full: only if wholly null.  [default: fail]")
+    ] = None,
     max_orphan_count: Annotated[int | None, _flag("N", "Tolerate this many orphan rows.")] = None,
     max_orphan_percent: Annotated[float | None, _flag("P", "Tolerate this share of rows, 0 to 100.")] = None,
     on_orphans: Annotated[OnOrphans, _flag(None, "All but fail only warn, within any limits.")] = "fail",
     unknown_key: Annotated[str | None, _flag("K[,L]", "With --on-orphans unknown.")] = None,
     min_child_count: Annotated[int | None, _flag("N", "The fewest children that a parent may have.")] = None,
     max_child_count: Annotated[int | None, _flag("N", "The most children that a parent may have.")] = None,
-    duplicate_parents: Annotated[DuplicateParents, _flag(None, "What a repeated parent key gives.")] = "warn",
+    duplicate_parents: Annotated[DuplicateParents, _flag(None, "What a repeated parent key gives.")] = "fail",
     where: Annotated[list[str] | None, _flag("SQL", "Check only these child rows: \"kind = 'sale'\".")] = None,
     parent_where: Annotated[list[str] | None, _flag("SQL", "Only these parent rows count.")] = None,
     at: Annotated[str | None, _flag("COLUMN", "The child's time, for the next two.")] = None,
@@ -52,6 +59,7 @@ def check(
     parent_encoding: Annotated[str | None, _flag("NAME", "For the parent alone.")] = None,
     parent_skip_lines: Annotated[int | None, _flag("N", "For the parent alone.")] = None,
     parent_sheet: Annotated[str | None, _flag("NAME", "For the parent alone.")] = None,
+    partition: Partition = None,
     out: Out = None,
     as_json: Json = False,
     junit: Junit = None,
@@ -69,22 +77,29 @@ def check(
     """
     given = context.params
     if checks:
-        of_any_check = ("checks", "out", "as_json", "junit", "no_history")
+        of_any_check = ("checks", "partition", "out", "as_json", "junit", "no_history")
         flags = [each for each in context.command.params if each.name and each.name not in of_any_check]
         if used := [flag.opts[0] for flag in flags if given[str(flag.name)] not in (flag.default, None, (), [])]:
             raise typer.BadParameter(f"--checks takes its tables and rules from the module, so not {', '.join(used)}")
-        _check_declared(checks, out, as_json, junit, no_history)
-    if not on or not files or len(files) < 2:
+        asked = {"checks": checks, "output_dir": out, "history": not no_history, "partition": partition}
+        _check_declared(asked, as_json, junit)
+    if files and len(files) > 2:
+        raise typer.BadParameter(
+            f"{len(files)} paths were given, and check takes one child and one parent. If the shell expanded a "
+            "pattern, put it in quotes, as in 'orders_*.csv'; name a further parent with --or-parent"
+        )
+    if not (on or on_sql) or not files or len(files) < 2:
         raise typer.BadParameter("give CHILD PARENT --on COLUMN, or else --checks MODULE")
     from ordeq_integrity.cli.check_files import check_files
-    from ordeq_integrity.record.folder import ResultsFolder
-    from ordeq_integrity.record.recorder import Recorder
+    from ordeq_integrity.store.folder import ResultsFolder
 
     options = {option: given[option] for option in _AS_GIVEN}
     # A repeated flag adds to the earlier ones: dropping one would check less than was asked.
     lists = {"on": on, "parent_on": parent_on, "valid_between": [valid_between], "unknown_key": [unknown_key]}
     for option, values in lists.items():
         options[option] = [part.strip() for value in values or () if value for part in value.split(",")] or None
+    for option, texts in {"on": on_sql, "parent_on": parent_on_sql}.items():
+        options[option] = [*(options[option] or ()), *map(Sql, texts or ())] or None
     for option, conditions in {"where": where, "parent_where": parent_where}.items():
         options[option] = (
             " and ".join(f"({each})" if conditions[1:] else each for each in conditions) if conditions else None
@@ -92,20 +107,14 @@ def check(
     rule = Rule(**options)
     child = {"null": null or (), "header": not no_header} | {option: given[option] for option in _READING}
     parent = child | {option: given[f"parent_{option}"] for option in _READING if given[f"parent_{option}"] is not None}
-    with progress(f"Checking {files[0]}") as show:
-        outcome = check_files(rule, files[0], files[1:], child, parent)
-        show("Saving the results")
-        result = Recorder(ResultsFolder(out), history=not no_history).record(outcome)
+    tables = [(files[0], child), *((path, parent) for path in (files[1], *(or_parent or ())))]
+    with progress(f"Checking {files[0]}"):
+        result = check_files(rule, tables, ResultsFolder(out), history=not no_history, partition=partition)
     raise typer.Exit(finish([result], result.to_dict() if as_json else None, junit))
 
 
-def _check_declared(modules: list[str], out: Path | None, as_json: bool, junit: Path | None, quiet: bool) -> NoReturn:
+def _check_declared(asked: dict[str, Any], as_json: bool, junit: Path | None) -> NoReturn:
     from ordeq_integrity.cli.program import run_program
-    from ordeq_integrity.pipeline.launch import Launch
     from ordeq_integrity.pipeline.runner import run
 
-    def evaluate_all() -> None:
-        with progress("Checking"):
-            run(save="none")
-
-    run_program(evaluate_all, Launch(modules, out, history=not quiet), as_json=as_json, junit=junit)
+    run_program(lambda: run(save="none"), asked, allow_unchecked=False, as_json=as_json, junit=junit)

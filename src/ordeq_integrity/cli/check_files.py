@@ -5,45 +5,58 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ordeq_integrity.declare.describe import blank_result, default_name
-from ordeq_integrity.declare.rule import Rule
-from ordeq_integrity.evaluate.evaluator import evaluate
-from ordeq_integrity.evaluate.source import Source
-from ordeq_integrity.evaluate.task import Outcome, Task
+from ordeq_integrity.declare.describe import blank_result
+from ordeq_integrity.declare.rule import Part, Rule
 from ordeq_integrity.files import table_name
 from ordeq_integrity.files.table import Table
+from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.loading import load_source
+from ordeq_integrity.result import Result
+from ordeq_integrity.runs import Run
+from ordeq_integrity.sequence import evaluate_alone
+from ordeq_integrity.store.folder import ResultsFolder
+from ordeq_integrity.store.recorder import Recorder, partition_from
+
+# A path, and the options with which to read it.
+File = tuple[Path, dict[str, Any]]
 
 
 def check_files(
-    rule: Rule, child: Path, parents: Sequence[Path], child_options: dict[str, Any], parent_options: dict[str, Any]
-) -> Outcome:
-    names = [table_name(path) for path in (child, *parents)]
-    name = rule.name or default_name(rule, names[0], names[1:])
-    try:
-        source = load_source(names[0], Table(path=child, columns=rule.child_columns, **child_options))
-        is_child = [
-            path.resolve() == child.resolve()
-            and parent_options == child_options
-            and source.has(rule.parent_columns)
-            and rule.keys != rule.parent_keys
-            for path in parents
-        ]
+    rule: Rule, files: Sequence[File], folder: ResultsFolder, *, history: bool, partition: str | None
+) -> Result:
+    """`files` are the child, then its parents."""
+    child, *parents = files
+    is_child = [
+        path.resolve() == child[0].resolve() and options == child[1] and not rule.compares_a_key_with_itself
+        for path, options in parents
+    ]
+    blank = blank_result(
+        rule, table_name(child[0]), [table_name(path) for path, _ in parents], refers_to_itself=any(is_child)
+    )
+
+    def load() -> Check:
+        source = _load(child, rule.child_parts)
         sources = [
-            source if same else load_source(table, Table(path=path, columns=rule.parent_columns, **parent_options))
-            for path, table, same in zip(parents, names[1:], is_child, strict=True)
+            source if same and source.has(rule.parent_parts) else _load(file, rule.parent_parts)
+            for file, same in zip(parents, is_child, strict=True)
         ]
-        task = Task(name, _with_typed_unknown_key(rule, source), source, sources)
-    except Exception as error:
-        return Outcome.of_error(blank_result(name, rule, names[0], names[1:]), error)
-    return evaluate([task]).outcomes[task]
+        return Check(_with_typed_unknown_key(rule, source), source, sources, blank)
+
+    run = Run.new(kind="command", partition=partition_from(partition), results=[blank])
+    return evaluate_alone(load, Recorder(folder, run, history=history))
+
+
+def _load(file: File, parts: Sequence[Part]) -> Source:
+    path, options = file
+    return load_source(table_name(path), Table(path=path, columns=[p for p in parts if isinstance(p, str)], **options))
 
 
 def _with_typed_unknown_key(rule: Rule, child: Source) -> Rule:
     """A flag's value is text, but a Parquet key may be an integer."""
     if rule.unknown_key is None:
         return rule
-    integers = {name for name, dtype in child.schema.items() if dtype.is_integer()}
+    schema = child.open(rule.keys).collect_schema()
+    integers = [key for key in rule.keys if schema[child.column(key)].is_integer()]
     parts = zip(rule.keys, rule.unknown_values, strict=True)
     typed = [int(text) if key in integers and text.removeprefix("-").isdecimal() else text for key, text in parts]
     return replace(rule, unknown_key=typed)

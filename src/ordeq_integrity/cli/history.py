@@ -11,7 +11,7 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.text import counted, grouped, shown
 
 if TYPE_CHECKING:
-    from ordeq_integrity.record.history import History
+    from ordeq_integrity.store.history import History
 
 
 def history(
@@ -33,7 +33,7 @@ def history(
       ordeq-integrity history orders_product --keys
       ordeq-integrity history --prune 90d
     """
-    from ordeq_integrity.record.history import History
+    from ordeq_integrity.store.history import History
 
     stored = History(out)
     if prune is not None:
@@ -66,13 +66,13 @@ def _show_results(stored: History, name: str | None, limit: int, offset: int) ->
     page = stored.results(name, limit=limit, offset=offset)
     rows = (
         (
-            *(each.checked_at, each.name, each.status, each.total_child_rows, each.orphan_count),
-            *(each.new_keys, each.open_keys, each.resolved_keys),
+            *(each.checked_at, each.partition, each.name, each.status, each.total_child_rows, each.orphan_count),
+            *(each.new_keys, each.open_keys, each.resolved_keys, each.gone_keys),
         )
         for each in page
     )
     more = f"; the next page is --offset {offset + limit}" if offset + limit < total else ""
-    headers = ("time", "check", "status", "rows", "orphans", "new keys", "still open", "resolved")
+    headers = ("time", "partition", "check", "status", "rows", "orphans", "new keys", "still open", "resolved", "gone")
     print_table(headers, rows, f"{len(page):,} of {counted(total, 'result')}{more}")
 
 
@@ -83,7 +83,12 @@ def _show_keys(stored: History, name: str, page: slice, as_json: bool) -> None:
     if as_json:
         print_json([json_form(vars(key)) for key in keys[page]])
         return
-    rows = ((grouped(map(shown, key.key)), key.first_seen, key.last_seen, key.resolved_at) for key in keys[page])
+    rows = (
+        (grouped(map(shown, key.key)), key.first_seen, key.last_seen, key.resolved_at, key.gone_at)
+        for key in keys[page]
+    )
     print_table(
-        ("key", "first seen", "last seen", "resolved"), rows, f"{len(keys[page]):,} of {counted(len(keys), 'key')}"
+        ("key", "first seen", "last seen", "resolved", "gone"),
+        rows,
+        f"{len(keys[page]):,} of {counted(len(keys), 'key')}",
     )

@@ -1,83 +1,92 @@
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ordeq_integrity.cli.options import Json, Out
+from ordeq_integrity.cli.options import Json, Out, WhichPartition, WhichRun
 from ordeq_integrity.cli.output import print_json, print_result, print_table, progress
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.text import grouped, shown, shown_key
 
 if TYPE_CHECKING:
-    from ordeq_integrity.record.folder import ResultsFolder
     from ordeq_integrity.result import Result
+    from ordeq_integrity.runs import Run
+    from ordeq_integrity.store.folder import ResultsFolder
 
 
 def inspect(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A check. Left out: the latest run.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A check. Left out: the whole run.")] = None,
     key: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="Only rows with this key. Repeat it for each part.")
     ] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many keys and rows to show.")] = 20,
     offset: Annotated[int, typer.Option(min=0, max=2**31, metavar="N", help="Rows to skip.")] = 0,
+    run_id: WhichRun = None,
+    partition: WhichPartition = None,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
-    """Show the latest run, or one check's orphans: by key, by cause, and the rows.
+    """Show a run, or one of its checks' orphans: by key, by cause, and the rows.
 
     \b
     Examples:
       ordeq-integrity inspect
       ordeq-integrity inspect orders_product --key P099
     """
-    from ordeq_integrity.record.folder import ResultsFolder
+    from ordeq_integrity.present.message import describe_run
+    from ordeq_integrity.store.folder import ResultsFolder
+    from ordeq_integrity.store.run_files import find_run
 
     folder = ResultsFolder(out)
+    run = find_run(folder, run_id, partition)
     if name is not None:
-        _show_orphans(_find(name, folder), folder, key or [], limit, offset, as_json)
+        is_latest = run_id is None and partition is None
+        _show_orphans(_find(name, run, folder if is_latest else None), folder, key or [], limit, offset, as_json)
     elif key:
         raise typer.BadParameter("--key needs the name of a check")
     elif as_json:
-        print_json([result.to_dict() for result in folder.read_latest()])
+        print_json([result.to_dict() for result in run.results])
     else:
-        headers = ("status", "check", "key", "rows", "orphans", "pending")
-        print_table(
-            headers,
-            (
-                (
-                    each.status,
-                    each.name,
-                    each.relationship,
-                    each.total_child_rows,
-                    each.orphan_count,
-                    each.pending_count,
-                )
-                for each in folder.read_latest()
-            ),
+        rows = (
+            (each.status, each.name, each.relationship)
+            + ((each.total_child_rows, each.orphan_count, each.pending_count) if each.on else (None,) * 3)
+            for each in run.checks
         )
+        if run.checks:
+            print_table(("status", "check", "key", "rows", "orphans", "pending"), rows)
+        typer.echo(describe_run(run))
 
 
-def _find(name: str, folder: ResultsFolder) -> Result:
-    """The check's latest result: of the latest run if that evaluated it, else of an earlier one."""
-    from ordeq_integrity.record.latest import latest_results
+def _find(name: str, run: Run, elsewhere: ResultsFolder | None) -> Result:
+    """The check's result in this run. If the run does not have the check, its latest in the folder's history."""
+    from ordeq_integrity.store.history import History
 
-    known = {result.name: result for result in latest_results(folder)}
+    known = {result.name: result for result in run.checks}
+    if name not in known and elsewhere and run.ending != "refused":
+        with suppress(OSError):
+            if earlier := History(elsewhere.location).results(name, limit=1):
+                when = f"{earlier[0].checked_at.astimezone():%Y-%m-%d %H:%M}"
+                typer.echo(f"The latest run does not have this check. This is its result of {when}.", err=True)
+                return earlier[0]
     if name not in known:
-        raise DeclarationError(f"no check named {shown(name)} in {folder.path}; there are: {', '.join(known)}")
+        why = f"; it was refused: {run.error}" if run.ending == "refused" else f"; there are: {', '.join(known)}"
+        raise DeclarationError(f"no check named {shown(name)} in the run {run.id}{why}")
     return known[name]
 
 
 def _show_orphans(
     result: Result, folder: ResultsFolder, key: list[str], limit: int, offset: int, as_json: bool
 ) -> None:
-    from ordeq_integrity.record.saved_rows import SavedRows
     from ordeq_integrity.result import as_json as json_form
+    from ordeq_integrity.store.saved_rows import SavedRows
 
     with progress("Reading the saved rows"):
         saved = SavedRows.of(result, folder)
         saved = saved.with_key(key) if saved and key else saved
-        keys = saved.by_key(limit) if saved else []
+        sampled = list(zip(result.orphan_sample, result.orphan_sample_rows, strict=True))
+        keys = [] if saved is None else saved.by_key(limit) if saved.keys else sampled
         reasons = saved.by_reason() if saved and key else result.reasons
         rows = saved.first(limit, offset).to_dicts() if saved else []
     sample = zip(result.orphan_sample, result.orphan_sample_hints, strict=True)
@@ -94,7 +103,7 @@ def _show_orphans(
             typer.echo("Its rows are not in a file that can be read from here.")
         return
     listed = ((shown_key(each["key"]), each["rows"], each["hint"]) for each in by_key)
-    print_table((grouped(saved.keys), "rows", "hint"), listed, "By key")
+    print_table((grouped(result.on), "rows", "hint"), listed, "By key")
     print_table(("cause", "rows"), reasons.items(), "By cause")
     # Only keys are quoted: that is where a stray space matters.
     cells = ([shown(value) if name in saved.keys else value for name, value in row.items()] for row in rows)

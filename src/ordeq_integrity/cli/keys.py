@@ -29,8 +29,8 @@ def create(
     Example:
       ordeq-integrity keys create --scope read-write --name scheduler
     """
-    from ordeq_integrity.record.api_keys import create_key
-    from ordeq_integrity.record.folder import ResultsFolder
+    from ordeq_integrity.store.api_keys import create_key
+    from ordeq_integrity.store.folder import ResultsFolder
 
     key_id, key = create_key(ResultsFolder(out), name, scope)
     if as_json:
@@ -48,8 +48,8 @@ def list_(out: Out = None, as_json: Json = False) -> None:
     Example:
       ordeq-integrity keys list
     """
-    from ordeq_integrity.record.api_keys import list_keys
-    from ordeq_integrity.record.folder import ResultsFolder
+    from ordeq_integrity.store.api_keys import list_keys
+    from ordeq_integrity.store.folder import ResultsFolder
 
     keys = list_keys(ResultsFolder(out))
     if as_json:
@@ -66,8 +66,8 @@ def revoke(key_id: Annotated[str, typer.Argument(metavar="ID")], out: Out = None
     Example:
       ordeq-integrity keys revoke k_1a2b3c4d
     """
-    from ordeq_integrity.record.api_keys import revoke_key
-    from ordeq_integrity.record.folder import ResultsFolder
+    from ordeq_integrity.store.api_keys import revoke_key
+    from ordeq_integrity.store.folder import ResultsFolder
 
     revoke_key(ResultsFolder(out), key_id)
     typer.echo(f"Revoked {key_id}.")

@@ -66,7 +66,7 @@ def finish(results: Sequence[Result], document: object | None, junit: Path | Non
 
 def _write_junit(results: Sequence[Result], errors: Sequence[str], path: Path) -> list[str]:
     from ordeq_integrity.present.junit import junit_xml
-    from ordeq_integrity.record.folder import replacing
+    from ordeq_integrity.store.disk import replacing
 
     try:
         with replacing(path) as partial:

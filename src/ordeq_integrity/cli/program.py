@@ -3,19 +3,21 @@
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
+from tempfile import TemporaryDirectory
+from typing import Any, NoReturn
 
 import typer
 
 from ordeq_integrity.cli.output import ERROR, FAILED, finish
-from ordeq_integrity.errors import CheckError, DeclarationError
+from ordeq_integrity.errors import CheckError, DeclarationError, attempt
 from ordeq_integrity.pipeline.launch import Launch
-from ordeq_integrity.result import Result
-from ordeq_integrity.text import cause_of
+from ordeq_integrity.runs import Run
+from ordeq_integrity.store.folder import ResultsFolder
+from ordeq_integrity.store.recorder import partition_from
+from ordeq_integrity.text import cause_of, without_secrets
 
 
 @contextmanager
@@ -33,7 +35,7 @@ def _located(error: BaseException) -> str:
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
     where = f"{own[-1].filename}, line {own[-1].lineno}: " if own else ""
     kind = "" if isinstance(error, CheckError) else f"{type(error).__name__}: "
-    return f"{where}{kind}{error}"
+    return without_secrets(f"{where}{kind}{error}")
 
 
 def _is_users(filename: str) -> bool:
@@ -42,45 +44,67 @@ def _is_users(filename: str) -> bool:
     return path.is_file() and not any(path.is_relative_to(library) for library in libraries)
 
 
-def run_program(program: Callable[[], object], launch: Launch, *, as_json: bool, junit: Path | None) -> NoReturn:
-    from ordeq_integrity.pipeline.launcher import launched
+def run_program(
+    program: Callable[[], object], asked: dict[str, Any], *, allow_unchecked: bool, as_json: bool, junit: Path | None
+) -> NoReturn:
+    """`asked` are the fields of a `Launch` that the user chose."""
+    from ordeq_integrity.pipeline.guard import Settings
+    from ordeq_integrity.pipeline.launcher import guard_every_run
+    from ordeq_integrity.pipeline.runner import record_refusal, unchecked
 
-    own_status: object = 0
-    with launched(launch), _stdout_to_stderr() if as_json else nullcontext():
-        try:
-            program()
-        except SystemExit as stop:
-            own_status = stop.code or 0
-        except Exception as error:
-            launch.errors.append(error)
-    results = _without_replaced_rows(launch.results) + [
-        Result(name=name, status="fail", error=f"{type(error).__name__}: {cause_of(error)}")
-        for name, error in launch.failed_check_nodes.items()
-    ]
-    unreported = [
-        _located(error)
-        for error in dict.fromkeys(launch.errors)
-        if not (isinstance(error, CheckError) and error.results) and error not in launch.failed_check_nodes.values()
-    ]
-    if isinstance(own_status, str) and not any(result.status in ("fail", "error") for result in results):
-        unreported.append(own_status)
-    if not (launch.guarded_runs or unreported or own_status):
-        unreported.append("the program ran no Ordeq graph, so nothing was checked")
-    status = finish(results, [result.to_dict() for result in results] if as_json else None, junit, unreported)
+    # The program may change the current folder.
+    folder, junit = ResultsFolder(asked["output_dir"]), junit and junit.absolute()
+    places: dict[str, Any] = {
+        "output_dir": asked["output_dir"] and str(folder.location),
+        "default_dir": str(folder.location),
+    }
+    with TemporaryDirectory(prefix="ordeq-integrity-") as reports:
+        guard_every_run(launch := Launch(**asked | places, reports=reports))
+        with _stdout_to_stderr() if as_json else nullcontext():
+            own_status, raised = _outcome_of(program)
+        runs = launch.runs()
+    checks = [result for run in runs for result in run.checks]
+    errors = _errors(runs, own_status, raised)
+    if not (errors or own_status or allow_unchecked or any(result.status != "skipped" for result in checks)):
+        declared = [result.name for result in checks]
+        errors.append(
+            unchecked(declared, "--allow-unchecked")
+            if runs
+            else "the program ran no Ordeq graph, so nothing was checked"
+        )
+    if errors and all(run.ending == "passed" and not any(c.status != "skipped" for c in run.checks) for run in runs):
+        record_refusal(Settings(folder, launch.history, partition_from(launch.partition), None), errors[0])
+    document = [each.to_dict() for each in checks if each.on or each.stops] if as_json else None
+    status = finish(checks, document, junit, errors)
     # The program's own status is kept, unless it would pass for a failed check.
     raise typer.Exit(status or (own_status if isinstance(own_status, int) and own_status != FAILED else ERROR))
 
 
-def _without_replaced_rows(results: list[Result]) -> list[Result]:
-    """A program may run the same check several times, and its files hold the last run's rows."""
-    last = {result.orphans_path: result for result in results}
-    note = "its saved rows were replaced by a later run in this program; give each run its own output_dir to keep them"
-    return [
-        replace(result, orphans_path=None, other_paths=[], hints=[*result.hints, note])
-        if result.orphans_path and result.reasons and last[result.orphans_path] is not result
-        else result
-        for result in results
-    ]
+def _outcome_of(program: Callable[[], object]) -> tuple[object, Exception | None]:
+    """The program's own exit status, and what it raised."""
+    try:
+        raised = attempt(program)
+    except SystemExit as stop:
+        return stop.code or 0, None
+    return 0, raised if isinstance(raised, Exception) else None
+
+
+def _errors(runs: Sequence[Run], own_status: object, raised: Exception | None) -> list[str]:
+    """Those that belong to no check. A run's own are listed even if the program caught them."""
+    errors = [run.error for run in runs if run.ending == "refused" and run.error]
+    errors += [f"the run {run.id} did not finish" for run in runs if run.ending == "unfinished"]
+    was_stopped = any(run.ending == "stopped" for run in runs)
+    is_verdict = (isinstance(raised, CheckError) and raised.results) or any(
+        "stopped the run" in note for note in getattr(raised, "__notes__", ())
+    )
+    if raised and not is_verdict:
+        errors = [
+            *(error for error in errors if cause_of(raised) not in error and error != str(raised)),
+            _located(raised),
+        ]
+    if isinstance(own_status, str) and not was_stopped:
+        errors.append(own_status)
+    return list(dict.fromkeys(errors))
 
 
 @contextmanager

@@ -1,10 +1,10 @@
 import typer
 
-from ordeq_integrity.cli.options import Json, Out
+from ordeq_integrity.cli.options import Json, Out, WhichPartition, WhichRun
 from ordeq_integrity.cli.output import print_json, progress
 
 
-def report(out: Out = None, as_json: Json = False) -> None:
+def report(run_id: WhichRun = None, partition: WhichPartition = None, out: Out = None, as_json: Json = False) -> None:
     """Write report.html in the results folder.
 
     \b
@@ -13,12 +13,13 @@ def report(out: Out = None, as_json: Json = False) -> None:
     """
     from ordeq_integrity.present.message import short_path
     from ordeq_integrity.present.report import write_report
-    from ordeq_integrity.record.folder import ResultsFolder
+    from ordeq_integrity.store.folder import REPORT, ResultsFolder
+    from ordeq_integrity.store.run_files import find_run
 
     folder = ResultsFolder(out)
     with progress("Writing the report"):
-        write_report(folder)
+        write_report(folder, find_run(folder, run_id, partition))
     if as_json:
-        print_json({"report": str(folder.report)})
+        print_json({"report": str(folder.files.locate(REPORT))})
     else:
-        typer.echo(f"Wrote {short_path(folder.report)}")
+        typer.echo(f"Wrote {short_path(folder.files.locate(REPORT))}")

@@ -28,10 +28,10 @@ def serve(
 
     from ordeq_integrity.cli.program import importing
     from ordeq_integrity.pipeline.catalogs import Catalog
-    from ordeq_integrity.pipeline.collect import import_named
-    from ordeq_integrity.record.api_keys import ADMIN_KEY_SETTING, list_keys
-    from ordeq_integrity.record.folder import ResultsFolder
+    from ordeq_integrity.planning.collect import import_named
     from ordeq_integrity.server.app import create_app
+    from ordeq_integrity.store.api_keys import ADMIN_KEY_SETTING, list_keys
+    from ordeq_integrity.store.folder import ResultsFolder
 
     folder, admin_key = ResultsFolder(out), os.environ.get(ADMIN_KEY_SETTING, "").strip()
     with importing():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
 
-from ordeq_integrity.declare.rule import Rule
+from ordeq_integrity.declare.rule import Nulls, Rule, labels
 from ordeq_integrity.result import Result
 from ordeq_integrity.text import counted, grouped, percent, shown
 
@@ -14,21 +14,24 @@ _NULLS = {"allow": "Null keys are allowed.", "full": "Partly null keys are orpha
 
 
 def default_name(rule: Rule, child: str, parents: Sequence[str]) -> str:
-    return re.sub(r"\W+", "_", "_".join([child, *rule.keys, *parents])).strip("_")
+    return re.sub(r"\W+", "_", "_".join([child, *labels(rule.keys), *parents])).strip("_")
 
 
-def blank_result(name: str, rule: Rule, child: str, parents: Sequence[str]) -> Result:
+def blank_result(rule: Rule, child: str, parents: Sequence[str], *, refers_to_itself: bool) -> Result:
     """The result of a check that has not been evaluated."""
+    nulls = rule.null_policy(refers_to_itself=refers_to_itself)
     return Result(
-        name=name,
+        name=rule.name or default_name(rule, child, parents),
         status="skipped",
         description=rule.description,
         child=child,
         parents=list(parents),
-        on=list(rule.keys),
-        parent_on=list(rule.parent_keys),
-        rule=_in_words(rule, child, parents),
+        on=labels(rule.keys),
+        parent_on=labels(rule.parent_keys),
+        rule=_in_words(rule, nulls, child, parents),
         fingerprint=_fingerprint(rule, child, parents),
+        nulls=nulls,
+        duplicate_parents=rule.duplicate_parents,
         on_orphans=rule.on_orphans,
         max_orphan_count=_plain(rule.count_limit),
         max_orphan_percent=None if rule.max_orphan_percent is None else float(rule.max_orphan_percent),
@@ -46,14 +49,14 @@ def _plain(count: int | None) -> int | None:
     return None if count is None else int(count)
 
 
-def _in_words(rule: Rule, child: str, parents: Sequence[str]) -> str:
+def _in_words(rule: Rule, nulls: Nulls, child: str, parents: Sequence[str]) -> str:
     where = "" if rule.where is None else f" where {rule.where}"
     parent_where = "" if rule.parent_where is None else f" where {rule.parent_where}"
     valid = f", valid at its {rule.at} ({' to '.join(rule.valid_between)})" if rule.valid_between else ""
     sentences = [
-        f"Every {grouped(rule.keys)} in {child}{where} must exist as {grouped(rule.parent_keys)} "
+        f"Every {grouped(labels(rule.keys))} in {child}{where} must exist as {grouped(labels(rule.parent_keys))} "
         f"in {' or '.join(parents)}{parent_where}{valid}.",
-        _NULLS[rule.nulls],
+        _NULLS[nulls],
     ]
     if rule.grace is not None:
         sentences.append(f"Orphans whose {rule.at} is younger than {rule.grace} are pending.")
@@ -71,12 +74,12 @@ def _in_words(rule: Rule, child: str, parents: Sequence[str]) -> str:
 
 def _fingerprint(rule: Rule, child: str, parents: Sequence[str]) -> str:
     """Changes when the declaration's meaning does. Options left at their default add nothing."""
-    parts: list[object] = [child, *parents, rule.keys, rule.parent_keys]
+    parts: list[object] = [child, *parents, labels(rule.keys), labels(rule.parent_keys)]
     for option in fields(Rule):
         value = getattr(rule, option.name)
         if option.name in ("on", "parent_on", "name", "description") or str(value) == str(option.default):
             continue
-        parts += [option.name, str(value)]
+        parts += [option.name, str(float(value) if option.name == "max_orphan_percent" else value)]
         # A Polars expression prints long lists abridged. One that holds a Python function does not serialize.
         with suppress(Exception):
             parts.append(value.meta.serialize())

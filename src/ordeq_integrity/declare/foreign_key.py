@@ -1,7 +1,10 @@
 """A rule over Ordeq IOs or views."""
 
+import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from types import FrameType
 from typing import Any, TypeAlias, cast
 
 from ordeq import Input, Output, View
@@ -15,17 +18,18 @@ Declared: TypeAlias = Input[Any] | Output[Any] | View[..., Any]
 class ForeignKey(Rule):
     """Every key in `child` must exist in `parent`, or in any of a list of parents.
 
-    ```python
-    orders_product = ForeignKey(catalog.orders, catalog.dim_product, on="product_id")
-    ```
+    >>> orders_product = ForeignKey(catalog.orders, catalog.dim_product, on="product_id")
     """
 
     child: Declared
     parent: Declared | Sequence[Declared]
     _: KW_ONLY
     orphans: Output[Any] | None = None
+    # Checks of one name that two modules declare are different checks.
+    declared_in: str = field(init=False, repr=False, default="")
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "declared_in", _declaring_module(sys._getframe(2)))
         if isinstance(self.parent, list):
             object.__setattr__(self, "parent", tuple(self.parent))
         super().__post_init__()
@@ -43,5 +47,19 @@ class ForeignKey(Rule):
                 yield f"the {role} must be an Ordeq IO or view, not {type(table).__name__}; for frames, use check()"
         if self.orphans is not None and not isinstance(self.orphans, Output):
             yield f"orphans must be an Ordeq output, not {type(self.orphans).__name__}"
-        if any(parent is self.child for parent in self.parents) and self.keys == self.parent_keys:
+        if any(parent is self.child for parent in self.parents) and self.compares_a_key_with_itself:
             yield "a column that refers to itself always passes; name the column it refers to with parent_on"
+
+
+def _declaring_module(caller: FrameType) -> str:
+    """The module that is being imported, even if it makes its keys through another's function; else the caller's."""
+    frame: FrameType | None = caller
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    is_import = frame is not None and frame.f_back is not None and "importlib" in frame.f_back.f_code.co_filename
+    variables = (frame if frame and is_import else caller).f_globals
+    name, spec = variables.get("__name__", ""), variables.get("__spec__")
+    if name not in ("__main__", "__mp_main__"):
+        return str(name)
+    # The same name whether it was imported or run.
+    return str(spec.name) if spec else Path(variables.get("__file__") or name).stem

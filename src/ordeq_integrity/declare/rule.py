@@ -1,11 +1,12 @@
 """The options that `ForeignKey` and `check` share, and the mistakes that they refuse."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import timedelta
 from decimal import Decimal
+from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Protocol, Self, get_args
 
 from ordeq_integrity.errors import DeclarationError
 
@@ -17,27 +18,53 @@ _COUNTS = ("max_orphan_count", "min_child_count", "max_child_count")
 _CHOICES = {"nulls": Nulls, "on_orphans": OnOrphans, "duplicate_parents": DuplicateParents}
 
 
+class Expression(Protocol):
+    """A Narwhals expression, or an engine's own."""
+
+    def alias(self, name: str, /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Sql:
+    """SQL text in a key, where plain text would be a column's name."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+# One part of a key: a column's name, or something to compute.
+Part = str | Expression | Sql
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Rule:
     """A foreign key apart from its tables. `docs/reference.md` describes every option."""
 
-    on: str | Sequence[str]
-    parent_on: str | Sequence[str] | None = None
+    on: Part | Sequence[Part]
+    parent_on: Part | Sequence[Part] | None = None
     name: str | None = None
     description: str | None = None
-    nulls: Nulls = "allow"
+    nulls: Nulls | None = None
     max_orphan_count: int | None = None
     max_orphan_percent: float | None = None
     on_orphans: OnOrphans = "fail"
     unknown_key: Any = None
     min_child_count: int | None = None
     max_child_count: int | None = None
-    duplicate_parents: DuplicateParents = "warn"
-    where: Any = None
-    parent_where: Any = None
+    duplicate_parents: DuplicateParents = "fail"
+    where: str | Expression | None = None
+    parent_where: str | Expression | None = None
     at: str | None = None
     valid_between: Sequence[str] | None = None
     grace: timedelta | None = None
+
+    def __new__(cls, *tables: Any, **options: Any) -> Self:
+        known = [option.name for option in fields(cls) if option.init]
+        if unknown := [name for name in options if name not in known]:
+            raise DeclarationError(no_such_option(unknown[0], known))
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         for option in ("on", "parent_on", "valid_between", "unknown_key"):
@@ -47,22 +74,30 @@ class Rule:
             raise DeclarationError(f"{self.name or f'the foreign key on {self.on!r}'}: {mistake}")
 
     @property
-    def keys(self) -> tuple[str, ...]:
+    def keys(self) -> tuple[Part, ...]:
         return _as_tuple(self.on)
 
     @property
-    def parent_keys(self) -> tuple[str, ...]:
+    def parent_keys(self) -> tuple[Part, ...]:
         return self.keys if self.parent_on is None else _as_tuple(self.parent_on)
 
     @property
-    def child_columns(self) -> tuple[str, ...]:
-        """The keys, then any time."""
-        return (*self.keys, *([self.at] if self.at else []))
+    def child_parts(self) -> tuple[Part, ...]:
+        """All that the rule reads of the child, apart from `where`."""
+        return (*self.keys, *filter(None, [self.at]))
 
     @property
-    def parent_columns(self) -> tuple[str, ...]:
+    def parent_parts(self) -> tuple[Part, ...]:
         """The keys, then any bounds."""
         return (*self.parent_keys, *(self.valid_between or ()))
+
+    @property
+    def compares_a_key_with_itself(self) -> bool:
+        return labels(self.keys) == labels(self.parent_keys)
+
+    def null_policy(self, *, refers_to_itself: bool) -> Nulls:
+        """The top of a hierarchy has no parent, so there a null key is allowed unless the rule says otherwise."""
+        return self.nulls or ("allow" if refers_to_itself else "fail")
 
     @property
     def unknown_values(self) -> tuple[Any, ...]:
@@ -91,7 +126,7 @@ class Rule:
         if not isinstance(self.description, str | None):
             yield "description must be text"
         for option, choices in _CHOICES.items():
-            if (value := getattr(self, option)) not in get_args(choices):
+            if (value := getattr(self, option)) not in (*get_args(choices), getattr(Rule, option)):
                 yield f"{option} must be one of {', '.join(map(repr, get_args(choices)))}, not {value!r}"
         yield from self._column_mistakes()
         yield from self._limit_mistakes()
@@ -100,14 +135,13 @@ class Rule:
 
     def _column_mistakes(self) -> Iterator[str]:
         for option, columns in (("on", self.keys), ("parent_on", self.parent_keys)):
-            if not _are_names(columns):
-                yield f"{option} must be a column name, or a list of different column names"
+            if not _are_parts(columns):
+                yield f"{option} must be a column name or an expression, or a list of different ones"
         if len(self.keys) != len(self.parent_keys):
             yield f"on has {len(self.keys)} column(s), but parent_on has {len(self.parent_keys)}"
         for option in ("where", "parent_where"):
             value = getattr(self, option)
-            is_expression = hasattr(type(value), "alias") and not hasattr(type(value), "__len__")
-            if not (is_expression or isinstance(value, str | None)):
+            if not (_is_expression(value) or isinstance(value, str | None)):
                 yield f"{option} must be an expression or SQL text, not {type(value).__name__}"
 
     def _limit_mistakes(self) -> Iterator[str]:
@@ -125,7 +159,7 @@ class Rule:
 
     def _time_mistakes(self) -> Iterator[str]:
         between = self.valid_between
-        if between is not None and not (isinstance(between, tuple) and len(between) == 2 and _are_names(between)):
+        if between is not None and not (isinstance(between, tuple) and len(between) == 2 and _are_parts(between)):
             yield "valid_between must be the parent's (from, to) columns"
         if self.grace is not None and not (isinstance(self.grace, timedelta) and self.grace >= timedelta(0)):
             yield f"grace must be a timedelta, 0 or more, not {self.grace!r}"
@@ -142,11 +176,29 @@ class Rule:
             values = self.unknown_values
             if len(values) != len(self.keys) or any(value is None or value != value for value in values):
                 yield f"unknown_key needs {len(self.keys)} value(s), one for each key column, and none null"
+            if not all(isinstance(part, str) for part in (*self.keys, *self.parent_keys)):
+                yield "on_orphans='unknown' rewrites columns, so its key cannot be an expression; use 'quarantine'"
+
+
+def no_such_option(name: str, known: Sequence[str]) -> str:
+    near = get_close_matches(name, [each for each in known if each[:3] == name[:3]] or known, n=1)
+    return f"there is no option {name}; " + (f"did you mean {near[0]}?" if near else f"there are: {', '.join(known)}")
+
+
+def labels(parts: Sequence[Part]) -> list[str]:
+    """What results and messages call the parts of a key."""
+    return [str(part) for part in parts]
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-def _are_names(columns: tuple[Any, ...]) -> bool:
-    return all(isinstance(column, str) and column for column in columns) and 0 < len(set(columns)) == len(columns)
+def _is_expression(value: Any) -> bool:
+    # A series has `alias` too, but also a length.
+    return hasattr(type(value), "alias") and not hasattr(type(value), "__len__")
+
+
+def _are_parts(parts: tuple[Any, ...]) -> bool:
+    fit = all(_is_expression(part) or (isinstance(part, str | Sql) and str(part)) for part in parts)
+    return fit and 0 < len(set(labels(parts))) == len(parts)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from ordeq_integrity.discover.tables import Candidate
-from ordeq_integrity.evaluate import engines
-from ordeq_integrity.evaluate.diagnose.evidence import is_text
-from ordeq_integrity.evaluate.source import Source
+from ordeq_integrity.measure import engines
+from ordeq_integrity.measure.diagnose.evidence import is_text
+from ordeq_integrity.measure.source import Source
 
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 500

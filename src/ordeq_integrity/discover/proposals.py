@@ -9,9 +9,9 @@ import polars as pl
 from ordeq_integrity.declare.rule import Rule
 from ordeq_integrity.discover.columns import Column, columns_of, words_of
 from ordeq_integrity.discover.tables import Candidate
-from ordeq_integrity.evaluate.evaluator import evaluate
-from ordeq_integrity.evaluate.source import Source
-from ordeq_integrity.evaluate.task import Task
+from ordeq_integrity.measure.evaluator import evaluate
+from ordeq_integrity.measure.source import Source
+from ordeq_integrity.measure.task import Task
 from ordeq_integrity.pipeline.loading import load_source
 from ordeq_integrity.result import Result
 from ordeq_integrity.text import cause_of, counted, percent, printable

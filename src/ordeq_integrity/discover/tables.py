@@ -14,7 +14,7 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.files import is_table_file, table_name
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.pipeline.catalogs import Catalog
-from ordeq_integrity.pipeline.collect import import_named
+from ordeq_integrity.planning.collect import import_named
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,1 +1,1 @@
-"""Injects checks into Ordeq graphs. The only package that knows Ordeq's runner."""
+"""Runs a plan as Ordeq nodes: the one place where planning and the sequence of a check meet."""

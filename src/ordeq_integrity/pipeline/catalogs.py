@@ -8,10 +8,10 @@ from ordeq import Input
 
 from ordeq_integrity.declare.foreign_key import ForeignKey
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.pipeline.ordeq_private import modules_in
-from ordeq_integrity.record.database import HistoryError
-from ordeq_integrity.record.folder import ResultsFolder
-from ordeq_integrity.record.stored_checks import StoredCheck, active_checks
+from ordeq_integrity.planning.resolve import modules_in
+from ordeq_integrity.store.database import HistoryError
+from ordeq_integrity.store.folder import STORED_CHECKS_MARKER, ResultsFolder
+from ordeq_integrity.store.stored_checks import StoredCheck, active_checks
 
 
 class Catalog:
@@ -45,13 +45,14 @@ class Catalog:
 
 def stored_foreign_keys(folder: ResultsFolder) -> dict[ForeignKey, str]:
     """The active stored checks of the catalogs that this program has imported, each with its catalog's name."""
-    if not folder.stored_checks_marker.exists():
+    if not folder.files.exists(STORED_CHECKS_MARKER):
         return {}
     try:
         checks = [check for check in active_checks(folder) if check.catalog in sys.modules]
     except HistoryError as error:
         raise DeclarationError(
-            f"stored checks cannot be applied, as {error}. To run without them, delete {folder.stored_checks_marker}"
+            f"stored checks cannot be applied, as {error}. "
+            f"To run without them, delete {folder.files.locate(STORED_CHECKS_MARKER)}"
         ) from error
     catalogs = {name: Catalog(sys.modules[name]) for name in {check.catalog for check in checks}}
     declared = {}

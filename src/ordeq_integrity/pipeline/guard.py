@@ -1,218 +1,232 @@
-"""What the generated nodes do while a run is under way."""
+"""One guarded run: what the generated nodes do while it is under way. They hand it on to each other."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import product
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ordeq import Input
 
-from ordeq_integrity.errors import CheckError, DeclarationError, IntegrityError
-from ordeq_integrity.evaluate.evaluator import evaluate
-from ordeq_integrity.evaluate.source import Source
-from ordeq_integrity.evaluate.task import Outcome, Task
-from ordeq_integrity.pipeline import launch
-from ordeq_integrity.pipeline.loading import load_source, local_path, ready_to_save, root_cause
-from ordeq_integrity.pipeline.ordeq_private import AnyIO, is_in_memory
-from ordeq_integrity.pipeline.selection import Selection
-from ordeq_integrity.pipeline.tables import Check, CheckedTable
+from ordeq_integrity.errors import CheckError, DeclarationError, IntegrityError, attempt
+from ordeq_integrity.measure.source import Check, Source
+from ordeq_integrity.pipeline.launch import Launch
+from ordeq_integrity.pipeline.loading import load_source
+from ordeq_integrity.pipeline.orphan_outputs import OwnOutput
+from ordeq_integrity.planning.graph import Step
+from ordeq_integrity.planning.ordeq_private import AnyIO, is_in_memory
+from ordeq_integrity.planning.schedule import Stage
+from ordeq_integrity.planning.selection import Selection
+from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck, is_loaded_again
 from ordeq_integrity.present.message import describe, describe_stop
-from ordeq_integrity.record.recorder import Recorder, unsaved
-from ordeq_integrity.result import Result
+from ordeq_integrity.result import Result, with_error
+from ordeq_integrity.runs import Ending, Run
+from ordeq_integrity.sequence import evaluate
+from ordeq_integrity.store.folder import ResultsFolder
+from ordeq_integrity.store.recorder import Recorder
+from ordeq_integrity.text import cause_of
 
 logger = logging.getLogger("ordeq_integrity")
 
-_NOT_REACHED = "not evaluated: the run stopped before its tables were ready"
-_NOT_TOUCHED = "not evaluated: no node in this run uses its child"
+
+@dataclass(frozen=True)
+class Settings:
+    folder: ResultsFolder
+    history: bool
+    partition: str | None
+    launch: Launch | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that is settled before a run starts."""
+
+    selection: Selection
+    settings: Settings
+    own_outputs: Mapping[str, OwnOutput]
 
 
 class Guard:
-    def __init__(self, selection: Selection, recorder: Recorder) -> None:
-        self._selection = selection
-        self.recorder = recorder
-        # Every IO of the run, generated ones too.
-        self.ios: set[AnyIO] = set()
-        self._reset()
-
-    def _reset(self) -> None:
-        self.results: list[Result] | None = None
-        self.started = False
-        self._outcomes: dict[Check, Outcome] = {}
+    def __init__(self, plan: Plan, stand_ins: Sequence[AnyIO]) -> None:
+        self._plan, self._graph = plan, plan.selection.graph
+        checked = [table.io for check in plan.selection.checks for table in check.tables]
+        self._ios = [*self._graph.readers, *self._graph.writers, *checked, *stand_ins]
+        # Ordeq leaves inputs cached after an exception, and a check must not judge an earlier run's data.
+        self._release(but_in_memory=True)
+        settings, selection = plan.settings, plan.selection
+        run = Run.new(
+            kind="pipeline" if selection.graph.saves else "command",
+            partition=settings.partition,
+            results=selection.blanks,
+            check_nodes=[
+                Result(name=name, status="skipped") for name in dict.fromkeys(s.name for s in selection.check_nodes)
+            ],
+        )
+        self._recorder = Recorder(settings.folder, run, history=settings.history)
+        self._report()
+        # What nodes returned, the tables as checks last had them, and what nodes receive in place of an input.
+        self._returned: dict[AnyIO, Any] = {}
         self._sources: dict[CheckedTable, Source] = {}
-        self._originals: dict[CheckedTable, Source] = {}
-        self._repaired: dict[CheckedTable, Any] = {}
-        self._unsaved: list[Check] = []
-        self._being_saved: Check | None = None
+        self._repaired: dict[AnyIO, Any] = {}
 
-    def start(self) -> None:
-        """Ordeq leaves inputs cached after an exception, and a check must not judge an earlier run's data."""
-        self._reset()
-        self.started = True
-        self.release(keep_in_memory=True)
-        if launch.current:
-            launch.current.guarded_runs += 1
-        self.recorder.begin(check.name for check in self._selection.checks)
-        if not self._selection.checks:
-            self.conclude()
+    @property
+    def run(self) -> Run:
+        return self._recorder.run
 
-    def release(self, *, keep_in_memory: bool = False) -> None:
-        for io in self.ios:
-            if isinstance(io, Input) and not (keep_in_memory and is_in_memory(io)):
+    def call(self, step: Step, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        """Run a user's node, and give its values as Ordeq would take them."""
+        node = step.node
+        try:
+            returned = node.func(
+                *(self._repaired.get(io, value) for io, value in zip(node.inputs, inputs, strict=True))
+            )
+            values = (returned,) if len(node.outputs) == 1 else tuple(returned) if node.outputs else ()
+        except BaseException as error:
+            if step.guards and isinstance(error, Exception):
+                error.add_note(f"The check {step.name} stopped the run.")
+                self._recorder.record(Result(name=step.name, status="fail", error=_in_words(error)))
+                self._end()
+            self.crashed(step.name, error)
+            raise
+        if step.guards:
+            self._recorder.record(Result(name=step.name, status="pass"))
+        self._returned.update(zip(node.outputs, values, strict=False))
+        return values
+
+    def evaluate(self, stage: Stage) -> None:
+        """Load the stage's tables and evaluate its checks together, so that each table is scanned once."""
+        children = {check.child for check in stage.checks}
+        tables = dict.fromkeys(table for check in stage.checks for table in check.tables)
+        opened = {table: attempt(self._open, table, stage, is_child=table in children) for table in tables}
+        sources = {table: source for table, source in opened.items() if isinstance(source, Source)}
+        faults = {table: fault for table, fault in opened.items() if isinstance(fault, Exception)}
+        checks = []
+        for planned in stage.checks:
+            if fault := next((faults[table] for table in planned.tables if table in faults), None):
+                self._recorder.store([(with_error(planned.blank, fault), None)])
+            elif check := self._with_tables(planned, sources):
+                checks.append(check)
+        evaluation = evaluate(checks, self._recorder)
+        for table, source in sources.items():
+            self._sources[table] = after = evaluation.repaired.get(source, source)
+            if after is not source:
+                self._repaired |= {table.io: after.native} | {copy: after.engine.copy() for copy in table.copies}
+        # Ordeq raises as soon as an input or an output fails, which would cut the evidence short.
+        has_own_output = any(check.name in self._plan.own_outputs for check in stage.checks)
+        if any(result.status == "error" or (result.stops and has_own_output) for result in self.run.results):
+            self._save_to_own_outputs(stage)
+            self._stop(next(iter([*faults.values(), *evaluation.faults]), None))
+
+    def _open(self, table: CheckedTable, stage: Stage, *, is_child: bool) -> Source:
+        io, earlier = table.io, self._sources.get(table)
+        is_saved = table.producer is not None and table.producer is not stage.step
+        if is_saved and not is_child and is_loaded_again(table, self._graph):
+            assert isinstance(io, Input)
+            io.unpersist()
+        elif io in self._repaired:
+            assert earlier is not None
+            return replace(earlier)
+        elif table.producer and not (is_saved and isinstance(io, Input) and io.is_persisted):
+            return Source(table.name, self._returned[io])
+        source = load_source(table.name, io)
+        # Cached, so that nodes receive the very frame that was checked. Each IO gets its own, as nodes may edit it.
+        for each in (io, *table.copies):
+            if isinstance(each, Input) and not each.is_persisted:
+                each.persist(source.native if each is io else source.engine.copy())
+        return replace(source, original=earlier and earlier.original)
+
+    def _with_tables(self, planned: PlannedCheck, sources: Mapping[CheckedTable, Source]) -> Check | None:
+        rule, blank = planned.key, planned.blank
+        if planned.variant:
+            if not sources[planned.variant].has(rule.keys if planned.variant is planned.child else rule.parent_keys):
+                return None
+            # A node that loads only some of the children leaves no parent childless, and one that loads a repaired
+            # table back must find no orphans.
+            strict: dict[str, Any] = {"on_orphans": "fail", "unknown_key": None} if rule.repairs else {}
+            rule = replace(rule, min_child_count=None, **strict)
+        own = self._plan.own_outputs.get(blank.name)
+        blank = replace(blank, orphans_path=own.location if own else None)
+        return Check(
+            rule, sources[planned.child], [sources[each] for each in planned.parents], blank, saves_orphans=not own
+        )
+
+    def result_of(self, name: str) -> Result:
+        return next(result for result in self.run.results if result.name == name)
+
+    def orphans_of(self, check: PlannedCheck, inputs: Mapping[CheckedTable, Any]) -> Any:
+        """What `check_NAME` puts out. Ordeq saves it straight away."""
+        for table, frame in inputs.items():
+            if not table.producer and frame is not load_source(table.name, table.io).native:
+                error = DeclarationError(
+                    f"{check.name}: its tables were swapped after planning; pass io= to plan() instead"
+                )
+                self.crashed(f"check_{check.name}", error)
+                raise error
+        orphans, own = self.result_of(check.name).orphans, self._plan.own_outputs.get(check.name)
+        return own.ready(orphans) if own else orphans
+
+    def _save_to_own_outputs(self, stage: Stage) -> None:
+        for name in dict.fromkeys(check.name for check in stage.checks):
+            own, orphans = self._plan.own_outputs.get(name), self.result_of(name).orphans
+            if own and orphans is not None and (fault := attempt(own.save, orphans)):
+                self.not_saved(name, fault)
+
+    def not_saved(self, name: str, fault: BaseException) -> None:
+        result = replace(self.result_of(name), orphans_path=None)
+        self._recorder.record(with_error(result, fault, f"{self._plan.own_outputs[name].io} could not be written: "))
+
+    def gate(self, stage: Stage) -> list[Any]:
+        """Raise if a check says stop. Otherwise give the values that the stage's node has to save."""
+        if any(result.stops for result in self.run.results):
+            self._stop(None)
+        self._log([self.result_of(check.name) for check in stage.checks if not check.variant])
+        for io in (table.io for check in stage.checks for table in check.tables if not table.producer):
+            # An IO that wraps this one may load it with options, which a cached frame would ignore.
+            if isinstance(io, Input) and io in self._graph.readers and not self._graph.is_input(io):
+                io.unpersist()
+        children = {check.child.io for check in stage.checks}
+        outputs = stage.step.node.outputs if stage.step else ()
+        return [self._repaired[io] if io in children & self._repaired.keys() else self._returned[io] for io in outputs]
+
+    def _stop(self, cause: Exception | None) -> None:
+        run = self._end()
+        raise stopping_error(run) from cause
+
+    def crashed(self, node: str, error: BaseException) -> None:
+        self._end("crashed", [node], _in_words(error))
+
+    def finish(self) -> list[Result]:
+        self._log([result for result in self.run.results if result.status == "skipped"])
+        return self._end().results
+
+    def _end(self, ending: Ending | None = None, ended_by: Sequence[str] = (), error: str | None = None) -> Run:
+        """The first ending is the one that counts."""
+        if self.run.ending == "unfinished":
+            self._recorder.end(ending, ended_by, error)
+            self._report()
+            self._release(but_in_memory=False)
+        return self.run
+
+    def _release(self, *, but_in_memory: bool) -> None:
+        for io in self._ios:
+            if isinstance(io, Input) and not (but_in_memory and is_in_memory(io)):
                 io.unpersist()
 
-    def evaluate(self, wave: Sequence[Check], at_hand: dict[CheckedTable, Any]) -> None:
-        """Load the wave's other tables and evaluate its checks together, so that each table is scanned once."""
-        sources: dict[CheckedTable, Source | Exception] = {}
-        for table in dict.fromkeys(table for check in wave for table in check.tables):
-            try:
-                sources[table] = self._sources[table] = self._open(table, at_hand)
-            except Exception as error:
-                sources[table] = error
-        tasks: dict[Check, list[Task]] = {}
-        for check in wave:
-            try:
-                tasks[check] = list(self._tasks(check, sources))
-            except Exception as error:
-                self._outcomes[check] = Outcome.of_error(check.blank, error)
-        evaluation = evaluate([task for each in tasks.values() for task in each])
-        for check, each in tasks.items():
-            self._outcomes[check] = _worst(check, [evaluation.outcomes[task] for task in each])
-        self._repaired = {
-            table: evaluation.repaired[source]
-            for table, source in self._sources.items()
-            if source in evaluation.repaired
-        }
-        self._unsaved = list(wave)
-        statuses = {self._outcomes[check].result.status for check in wave}
-        # Ordeq raises as soon as an input or a user's output fails, which would cut the evidence short.
-        if "error" in statuses or ("fail" in statuses and any(check.orphans for check in wave)):
-            self.conclude()
+    def _report(self) -> None:
+        if launch := self._plan.settings.launch:
+            launch.report(self.run)
 
-    def _open(self, table: CheckedTable, at_hand: dict[CheckedTable, Any]) -> Source:
-        if table in at_hand:
-            source = Source(table.name, at_hand[table])
-        else:
-            source = _load(table.name, [table.io, *table.copies])
-        original = self._originals.setdefault(table, source)
-        source.from_table = original.from_table
-        source.members = self._sources[table].members if table in self._sources else []
-        if original.native is not source.native:
-            source.before = Source(table.name, original.native, original.from_table)
-        return source
-
-    def _tasks(self, check: Check, sources: dict[CheckedTable, Source | Exception]) -> Iterator[Task]:
-        """The check on its declared tables, then on each other way in which nodes load them."""
-        declared = {io for table in check.tables for io in (table.io, *table.copies)}
-        ways = []
-        for table, keys in [(check.child, check.key.keys), *((each, check.key.parent_keys) for each in check.parents)]:
-            if isinstance(source := sources[table], Exception):
-                raise source
-            variants = [
-                _load(f"{table.name} (as {step.name} loads it)", [io])
-                for io, step in table.variants.items()
-                if io not in declared
-            ]
-            ways.append([source, *(variant for variant in variants if variant.has(keys))])
-        for number, (child, *parents) in enumerate(product(*ways)):
-            # A node that loads only some of the children leaves no parent childless.
-            rule = replace(check.key, min_child_count=None) if number else check.key
-            yield Task(check.name, rule, child, parents)
-
-    def orphans_of(self, check: Check, frames: Sequence[Any]) -> Any:
-        """What a check node puts out. Ordeq saves it straight away."""
-        self._mark_saved()
-        if any(frame is not self._sources[table].native for frame, table in zip(frames, check.tables, strict=True)):
-            raise DeclarationError(f"{check.name}: its tables were swapped after planning; pass io= to plan() instead")
-        orphans = self._outcomes[check].result.orphans
-        if check.orphans is None:
-            return orphans
-        self._being_saved = check
-        return ready_to_save(orphans, check.orphans)
-
-    def save(self, check: Check, *, already_saved: bool = False) -> None:
-        self._unsaved.remove(check)
-        outcome, output = self._outcomes[check], check.orphans
-        if output is None:
-            outcome = self.recorder.save_orphans(outcome)
-        elif outcome.result.orphans is not None:
-            try:
-                if not already_saved:
-                    output.save(ready_to_save(outcome.result.orphans, output))  # type: ignore[union-attr]
-                outcome = replace(outcome, result=replace(outcome.result, orphans_path=local_path(output)))
-            except Exception as error:
-                outcome = unsaved(outcome, output, root_cause(error))
-        self._outcomes[check] = self.recorder.save_findings(outcome)
-
-    def _mark_saved(self) -> None:
-        if self._being_saved:
-            self.save(self._being_saved, already_saved=True)
-            self._being_saved = None
-
-    def gate(self, tables: Sequence[CheckedTable]) -> list[Any]:
-        """Raise if a check says stop. Otherwise give the frames that later nodes receive for these tables."""
-        self._mark_saved()
-        self._save_the_rest()
-        stops = any(outcome.result.status in ("fail", "error") for outcome in self._outcomes.values())
-        if stops or len(self._outcomes) == len(self._selection.checks):
-            self.conclude()
-        return [self._repaired[table] for table in tables]
-
-    def _save_the_rest(self) -> None:
-        for check in list(self._unsaved):
-            self.save(check)
-
-    def interrupted(self, error: Exception) -> None:
-        """Record what is known when something else stops the run. Raises if that was the saving of orphans."""
-        if not self.started or self.results is not None:
-            return
-        if check := self._being_saved:
-            self._unsaved.remove(check)
-            self._outcomes[check] = unsaved(self._outcomes[check], check.orphans, root_cause(error))
-        self.conclude()
-
-    def conclude(self) -> None:
-        self._save_the_rest()
-        outcomes = {check.name: outcome for check, outcome in self._outcomes.items()}
-        active = {check.name for check in self._selection.checks}
-        self.results = self.recorder.finish(
-            [
-                outcomes.get(blank.name)
-                or Outcome(replace(blank, hints=[_NOT_REACHED if blank.name in active else _NOT_TOUCHED]))
-                for blank in self._selection.blanks
-            ]
-        )
-        if launch.current:
-            launch.current.results += self.results
-        else:
-            _log(self.results)
-        if error := _stopping_error(self.results):
-            self.release()
-            raise error from next((each.exception for each in outcomes.values() if each.exception), None)
+    def _log(self, results: Sequence[Result]) -> None:
+        """Under the command, the command prints them."""
+        for result in () if self._plan.settings.launch else results:
+            if logger.isEnabledFor(level := logging.WARNING if result.status == "warn" else logging.INFO):
+                logger.log(level, "%s", describe(result))
 
 
-def _load(name: str, ios: Sequence[AnyIO]) -> Source:
-    """Cached in each IO, so that nodes receive the very frame that was checked."""
-    source = load_source(name, ios[0])
-    for io in ios:
-        if isinstance(io, Input):
-            io.persist(source.native)
-    return source
+def stopping_error(run: Run) -> CheckError:
+    kind = IntegrityError if any(result.status == "fail" for result in run.results) else DeclarationError
+    return kind(describe_stop(run.checks), run.results)
 
 
-def _worst(check: Check, outcomes: Sequence[Outcome]) -> Outcome:
-    order = ("pass", "warn", "error", "fail")
-    outcome = max(outcomes, key=lambda each: (order.index(each.result.status), each.result.orphan_count))
-    return replace(outcome, result=replace(outcome.result, catalog=check.blank.catalog, stored=check.blank.stored))
-
-
-def _log(results: Sequence[Result]) -> None:
-    for result in results:
-        if result.status not in ("fail", "error"):
-            logger.log(logging.WARNING if result.status == "warn" else logging.INFO, "%s", describe(result))
-
-
-def _stopping_error(results: Sequence[Result]) -> CheckError | None:
-    statuses = {result.status for result in results}
-    kind = IntegrityError if "fail" in statuses else DeclarationError if "error" in statuses else None
-    return kind and kind(describe_stop(results), results)
+def _in_words(error: BaseException) -> str:
+    cause = cause_of(error)
+    return cause if cause == type(error).__name__ else f"{type(error).__name__}: {cause}"

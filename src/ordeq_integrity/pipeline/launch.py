@@ -1,25 +1,40 @@
-"""What the command line asks of every run in the program that it launched, and what it learns from them."""
+"""What `ordeq-integrity run` asks of every run in the program that it started, and what it learns from them.
 
-from dataclasses import dataclass, field
+Both go through the environment and a folder, so that they reach the program's other processes too.
+"""
+
+import json
+import os
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
-from ordeq_integrity.record.folder import ResultsFolder
-from ordeq_integrity.result import Result
+from ordeq_integrity.runs import Run
+from ordeq_integrity.store.disk import replacing
+
+SETTING = "ORDEQ_INTEGRITY_LAUNCH"
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Launch:
-    checks: list[str] = field(default_factory=list)
-    output_dir: Path | None = None
-    history: bool = True
-    # Fixed now, as the program may change the current folder.
-    default_dir: Path = field(default_factory=lambda: ResultsFolder().path)
+    checks: list[str]
+    output_dir: str | None
+    # Fixed at the start, as the program may change the current folder.
+    default_dir: str
+    history: bool
+    partition: str | None
+    reports: str
 
-    guarded_runs: int = 0
-    results: list[Result] = field(default_factory=list)
-    # Kept here because the program may catch them.
-    errors: list[Exception] = field(default_factory=list)
-    failed_check_nodes: dict[str, Exception] = field(default_factory=dict)
+    @classmethod
+    def current(cls) -> Self | None:
+        return cls(**json.loads(setting)) if (setting := os.environ.get(SETTING)) else None
 
+    def as_setting(self) -> str:
+        return json.dumps(asdict(self))
 
-current: Launch | None = None
+    def report(self, run: Run) -> None:
+        with replacing(Path(self.reports, f"{run.id}.json")) as partial:
+            partial.write_text(json.dumps(run.to_dict()))
+
+    def runs(self) -> list[Run]:
+        return [Run.from_dict(json.loads(path.read_bytes())) for path in sorted(Path(self.reports).glob("*.json"))]

@@ -1,9 +1,10 @@
 """Runs an unedited program with `ordeq.run` replaced by ours."""
 
+import os
 import runpy
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,56 +12,44 @@ from typing import Any
 import ordeq
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.pipeline import launch, ordeq_private
-from ordeq_integrity.pipeline.launch import Launch
+from ordeq_integrity.pipeline import launch
 from ordeq_integrity.pipeline.nodes import MODULE
 from ordeq_integrity.pipeline.runner import run
+from ordeq_integrity.pipeline.startup import sitecustomize
+from ordeq_integrity.planning.ordeq_private import plain_run
 
 
-@contextmanager
-def launched(state: Launch) -> Iterator[None]:
-    """Within this, every Ordeq graph is guarded or refused, and `state` learns what happened."""
-    plain_run = ordeq.run
-    planned_runs = 0
+def guard_every_run(asked: launch.Launch) -> None:
+    """From now on, in this process and in those that it starts."""
+    os.environ[launch.SETTING] = asked.as_setting()
+    paths = [str(Path(sitecustomize.__file__).parent), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    sitecustomize.guard(ordeq)
 
-    def guarded_run(*runnables: Any, **options: Any) -> None:
-        nonlocal planned_runs
-        if not any(isinstance(each, ordeq.Node) and each.module == MODULE for each in runnables):
-            _make_program_importable()
-            run(*runnables, **options)
-            return
-        planned_runs += 1
-        try:
-            plain_run(*runnables, **options)
-        finally:
-            planned_runs -= 1
 
-    def run_graph(*arguments: Any, **options: Any) -> None:
-        if not planned_runs:
-            state.errors.append(DeclarationError("the program tried to run a graph in a way that cannot be guarded"))
-            raise state.errors[-1]
-        ordeq_private.run_graph(*arguments, **options)
-
-    launch.current = state
-    try:
-        with ordeq_private.replacing_run(guarded_run, run_graph):
-            yield
-    finally:
-        launch.current = None
+def guarded_run(*runnables: Any, **options: Any) -> None:
+    if any(isinstance(each, ordeq.Node) and each.module == MODULE for each in runnables):
+        plain_run(*runnables, **options)
+    else:
+        _make_program_importable()
+        run(*runnables, **options)
 
 
 def run_module(name: str, arguments: Sequence[str]) -> None:
-    """As `python -m name` does."""
+    """As `python -m name` does. A package with no `__main__` may have a function `main`, as Ordeq's command has."""
     try:
         spec = find_spec(name)
     except ModuleNotFoundError as error:
         if not name.startswith(f"{error.name}."):
             raise
         spec = None
-    if spec is None or (spec.submodule_search_locations is not None and find_spec(f"{name}.__main__") is None):
-        raise DeclarationError(f"there is no module named {name} to run")
     sys.argv = [name, *arguments]
-    runpy.run_module(name, run_name="__main__", alter_sys=True)
+    if spec and (spec.submodule_search_locations is None or find_spec(f"{name}.__main__")):
+        runpy.run_module(name, run_name="__main__", alter_sys=True)
+    elif spec and callable(main := getattr(import_module(name), "main", None)):
+        sys.exit(main())
+    else:
+        raise DeclarationError(f"there is no module named {name} to run")
 
 
 def run_script(path: Path, arguments: Sequence[str]) -> None:
@@ -75,5 +64,7 @@ def run_script(path: Path, arguments: Sequence[str]) -> None:
 def _make_program_importable() -> None:
     """A checks module that imports the program must get the running one's tables, not run it again."""
     main = sys.modules["__main__"]
-    if not (name := main.__spec__.name if main.__spec__ else Path(main.__file__ or "").stem).endswith("__main__"):
+    if not (
+        name := main.__spec__.name if main.__spec__ else Path(getattr(main, "__file__", None) or "__main__").stem
+    ).endswith("__main__"):
         sys.modules.setdefault(name, main)

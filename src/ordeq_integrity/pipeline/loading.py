@@ -1,49 +1,36 @@
-"""Loads tables from IOs and saves orphans to them, with errors that name the table."""
+"""Loads tables from IOs for a check, so that nodes and hooks cannot tell."""
 
-import inspect
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
-import polars as pl
-from ordeq import Input, IOException
+from ordeq import Input
 
-from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.evaluate.source import Source
-from ordeq_integrity.evaluate.task import UnreadableError
-from ordeq_integrity.pipeline.ordeq_private import AnyIO, is_in_memory
-from ordeq_integrity.record.rows_csv import as_polars
+from ordeq_integrity.errors import DeclarationError, reading_table
+from ordeq_integrity.measure.source import Source
+from ordeq_integrity.planning.ordeq_private import AnyIO, is_in_memory
 
 
 def load_source(name: str, io: AnyIO) -> Source:
-    """Caches nothing."""
+    """What the IO has cached, or else a load that it does not cache."""
     if not isinstance(io, Input) or (is_in_memory(io) and not io.is_persisted):
         raise DeclarationError(f"{name} cannot be loaded, and no node in this run produces it")
-    try:
-        frame = io.load()
-    except IOException as error:
-        raise UnreadableError(name, root_cause(error)) from error
-    return Source(name, frame, from_table=type(io).__module__ == "ordeq_integrity.files.table")
+    with reading_table(name):
+        return Source(name, _quietly(io), from_table=type(io).__module__ == "ordeq_integrity.files.table")
 
 
-def root_cause(error: BaseException) -> BaseException:
-    return root_cause(error.__cause__) if isinstance(error, IOException) and error.__cause__ else error
+def _quietly(io: Input[Any]) -> Any:
+    """Input hooks fire for every load, even from the cache. They should for a real one, and once for each node."""
+    return (io.with_input_hooks() if io.is_persisted and io.input_hooks else io).load()
 
 
-def ready_to_save(rows: Any, output: AnyIO) -> Any:
-    """The rows as the kind of frame that `output` says it saves, with the folder made for a local file."""
-    if path := local_path(output):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    wanted = str(next(iter(inspect.signature(getattr(output, "save")).parameters.values())).annotation)  # noqa: B009
-    if "LazyFrame" in wanted:
-        return as_polars(rows)
-    if "polars" in wanted or "pl.DataFrame" in wanted:
-        return as_polars(rows).collect()
-    if "pandas" in wanted and isinstance(rows, pl.DataFrame | pl.LazyFrame):
-        return rows.lazy().collect().to_pandas()
-    return rows
+@dataclass(frozen=True)
+class Quiet(Input[Any]):
+    """Stands in for an input with hooks, where plain Ordeq would not have fired them."""
 
+    io: Input[Any]
 
-def local_path(output: AnyIO) -> Path | None:
-    path = getattr(output, "path", None)
-    is_local = isinstance(path, str | Path) and ":/" not in str(path)[2:] and "spark" not in type(output).__module__
-    return Path(str(path)).absolute() if is_local else None
+    def load(self) -> Any:
+        value = _quietly(self.io)
+        if not self.io.is_persisted:
+            self.io.persist(value)
+        return value

@@ -1,99 +1,183 @@
 """`run` and `plan`."""
 
-import os
-from collections.abc import Callable, Sequence
-from typing import Any
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from types import ModuleType
+from typing import Any, Literal, TypedDict, Unpack
 
-from ordeq import NodeHook
+from ordeq import NodeHook, RunHook
 
-from ordeq_integrity.errors import CheckError
-from ordeq_integrity.pipeline import launch, ordeq_private
-from ordeq_integrity.pipeline.guard import Guard
-from ordeq_integrity.pipeline.nodes import Builder
-from ordeq_integrity.pipeline.ordeq_private import AnyNode
-from ordeq_integrity.pipeline.selection import select
-from ordeq_integrity.record.folder import ResultsFolder
-from ordeq_integrity.record.recorder import Recorder
+from ordeq_integrity.declare.rule import no_such_option
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.pipeline.catalogs import stored_foreign_keys
+from ordeq_integrity.pipeline.guard import Guard, Plan, Settings, stopping_error
+from ordeq_integrity.pipeline.launch import Launch
+from ordeq_integrity.pipeline.nodes import GuardedGraph, Role
+from ordeq_integrity.pipeline.orphan_outputs import own_output
+from ordeq_integrity.planning.ordeq_private import AnyNode, plain_run, set_name
+from ordeq_integrity.planning.selection import select
 from ordeq_integrity.result import Result
+from ordeq_integrity.runs import Run
+from ordeq_integrity.store.folder import OutputDir, ResultsFolder
+from ordeq_integrity.store.recorder import Recorder, partition_from
+from ordeq_integrity.text import cause_of
 
-OutputDir = str | os.PathLike[str] | None
+
+class OrdeqOptions(TypedDict, total=False):
+    save: Literal["all", "sinks", "none"]
+    io: Mapping[Any, Any] | None
+    node_filter: Callable[[AnyNode], bool] | None
+    context: ModuleType | str | None
 
 
 def run(
     *runnables: Any,
     checks: Any = None,
+    partition: object = None,
     output_dir: OutputDir = None,
     history: bool = True,
+    allow_unchecked: bool = False,
     hooks: Sequence[Any] = (),
     verbose: bool = False,
-    **ordeq_options: Any,
+    **ordeq_options: Unpack[OrdeqOptions],
 ) -> list[Result]:
-    """`ordeq.run` with checks injected. Raises `IntegrityError` before any output is saved if one fails.
+    """`ordeq.run` with checks injected. Raises `IntegrityError` if one fails, before its table is read or saved.
+
+    >>> results = run(revenue, partition="2026-12-03")
 
     Args:
         runnables: Nodes, modules or references to them, as for `ordeq.run`.
+        hooks: As for `ordeq.run`. They see your nodes alone.
+        verbose: Print the guarded graph.
         checks: Declarations, modules or module names. By default, those in the runnables' modules and in a `checks`
             module beside them.
-        output_dir: The results folder, `integrity-results` by default.
+        partition: The slice of data that this run loads, such as its day.
+        output_dir: The results folder, or its URL; `integrity-results` by default.
         history: False keeps this run out of `history.db`.
-        hooks: As for `ordeq.run`.
-        verbose: As for `ordeq.run`.
+        allow_unchecked: Run even if no check applies.
         ordeq_options: `save`, `io`, `node_filter` and `context`, as for `ordeq.run`.
     """
-    run_hooks, node_hooks = ordeq_private.split_hooks(hooks)
+    planned = _plan(runnables, checks, _settings(output_dir, history, partition), allow_unchecked, ordeq_options)
+    resolved = [pkgutil.resolve_name(hook) if isinstance(hook, str) else hook for hook in hooks]
+    if unfit := [hook for hook in resolved if not isinstance(hook, NodeHook | RunHook) or isinstance(hook, type)]:
+        raise TypeError(f"{unfit[0]!r} is not a node hook or a run hook")
+    run_hooks = [hook for hook in resolved if not isinstance(hook, NodeHook)]
+    guarded = GuardedGraph(planned, lambda _: guard, ending="caller")
+    relay = _Relay([hook for hook in resolved if isinstance(hook, NodeHook)], guarded.roles)
+    guard = Guard(planned, [])
     try:
-        builder, guard = _prepare(runnables, checks, output_dir, history, ordeq_options)
-        nodes = builder.build()
-        try:
-            hooks = [_WithOwnNodes(hook, builder.originals) for hook in node_hooks]
-            ordeq_private.run_nodes(nodes, run_hooks, hooks, verbose)
-        except Exception as error:
-            guard.interrupted(error)
-            raise
-        finally:
-            guard.release()
-            guard.recorder.keep_as_latest(guard.results)
-    except CheckError as error:
-        if launch.current:
-            launch.current.errors.append(error)
+        for hook in run_hooks:
+            hook.before_run(planned.selection.ordeq_graph)
+        plain_run(*guarded.nodes, hooks=[relay], verbose=verbose)
+        relay.role = _RUN_HOOK
+        for hook in run_hooks:
+            hook.after_run(planned.selection.ordeq_graph)
+    except BaseException as error:
+        if (name := relay.role.saves_orphans_of) and isinstance(error, Exception) and guard.run.ending == "unfinished":
+            guard.not_saved(name, error)
+            guard.finish()
+            raise stopping_error(guard.run) from error
+        guard.crashed(relay.role.culprit, error)
         raise
-    return guard.results or []
+    return guard.finish()
 
 
 def plan(
-    *runnables: Any, checks: Any = None, output_dir: OutputDir = None, history: bool = True, **ordeq_options: Any
+    *runnables: Any,
+    checks: Any = None,
+    partition: object = None,
+    output_dir: OutputDir = None,
+    history: bool = True,
+    allow_unchecked: bool = False,
+    **ordeq_options: Unpack[OrdeqOptions],
 ) -> list[AnyNode]:
-    """The graph that `run` runs, as plain Ordeq nodes for `ordeq.run(*plan(...))`.
+    """The graph that `run` runs, as plain Ordeq nodes. Give `hooks` and `verbose` to `ordeq.run`, and all else here.
 
-    Give `save`, `io`, `node_filter` and `context` here, and `hooks` and `verbose` to `ordeq.run`.
+    >>> ordeq.run(*plan(revenue, partition="2026-12-03"))
     """
-    return _prepare(runnables, checks, output_dir, history, ordeq_options)[0].build()
+    planned = _plan(runnables, checks, _settings(output_dir, history, partition), allow_unchecked, ordeq_options)
+    graph = planned.selection.graph
+    # So that a drawing of the graph has the catalog's names.
+    for io in (*graph.readers, *graph.writers):
+        if variable := planned.selection.variables.of(io):
+            set_name(io, *variable)
+    return GuardedGraph(planned, partial(Guard, planned), ending="node").nodes
 
 
-def _prepare(
-    runnables: Sequence[Any], checks: Any, output_dir: OutputDir, history: bool, ordeq_options: dict[str, Any]
-) -> tuple[Builder, Guard]:
-    if asked := launch.current:
-        checks = [*asked.checks, *([] if checks is None else [checks])] if asked.checks else checks
-        output_dir, history = asked.output_dir or output_dir or asked.default_dir, history and asked.history
-    folder = ResultsFolder(output_dir)
-    selection = select(runnables, checks, folder, **ordeq_options)
-    guard = Guard(selection, Recorder(folder, history=history))
-    return Builder(selection, guard), guard
+def _settings(output_dir: OutputDir, history: bool, partition: object) -> Settings:
+    """With what `ordeq-integrity run` asks for, if that started the program."""
+    if launch := Launch.current():
+        output_dir, history = launch.output_dir or output_dir or launch.default_dir, history and launch.history
+        partition = launch.partition if partition is None else partition
+    return Settings(ResultsFolder(output_dir), history, partition_from(partition), launch)
 
 
-class _WithOwnNodes(NodeHook):
-    """Shows a user's hook their nodes as they wrote them, not as they were rewired."""
+def _plan(
+    runnables: Sequence[Any], checks: Any, settings: Settings, allow_unchecked: bool, options: OrdeqOptions
+) -> Plan:
+    """A run that is refused is recorded too, so that an older one is not taken for the latest."""
+    if (launch := settings.launch) and launch.checks:
+        checks = [*launch.checks, *([] if checks is None else [checks])]
+    try:
+        if unknown := options.keys() - OrdeqOptions.__annotations__.keys():
+            raise DeclarationError(
+                no_such_option(min(unknown), [*(run.__kwdefaults__ or ()), *OrdeqOptions.__annotations__])
+            )
+        selection = select(runnables, checks, stored_foreign_keys(settings.folder), **options)
+        # The command sees to it that some run in its program was checked.
+        if not (selection.checks or selection.check_nodes or allow_unchecked or launch):
+            raise DeclarationError(unchecked([result.name for result in selection.blanks], "allow_unchecked=True"))
+        outputs = {check.name: own_output(check.name, check.orphans) for check in selection.checks if check.orphans}
+    except Exception as error:
+        record_refusal(settings, error)
+        raise
+    return Plan(selection, settings, outputs)
 
-    def __init__(self, hook: NodeHook, originals: dict[Callable[..., Any], AnyNode]) -> None:
-        self._hook = hook
-        self._originals = originals
+
+def record_refusal(settings: Settings, error: BaseException | str) -> None:
+    with suppress(DeclarationError):
+        recorder = Recorder(settings.folder, Run.new(kind="pipeline", partition=settings.partition))
+        message = (
+            str(error) if isinstance(error, DeclarationError | str) else f"{type(error).__name__}: {cause_of(error)}"
+        )
+        refused = recorder.end("refused", error=message)
+        if settings.launch:
+            settings.launch.report(refused)
+
+
+def unchecked(declared: Sequence[str], option: str) -> str:
+    found = (
+        f"no check applies, as no node here uses the child of {', '.join(declared[:5])}"
+        if declared
+        else "no checks found: declare a ForeignKey in a checks.py beside the pipeline's modules, or pass checks="
+    )
+    return f"{found}. Its joins would go unguarded; to run it all the same, give {option}"
+
+
+_RUN_HOOK = Role("a run hook")
+
+
+class _Relay(NodeHook):
+    """Shows the user's hooks their own nodes alone, as they wrote them, and notes which node is running."""
+
+    def __init__(self, hooks: Sequence[NodeHook], roles: Mapping[Callable[..., Any], Role]) -> None:
+        self._hooks, self._roles = hooks, roles
+        self.role = _RUN_HOOK
 
     def before_node_run(self, node: AnyNode) -> None:
-        self._hook.before_node_run(self._originals.get(node.func, node))
+        self.role = self._roles.get(node.func, self.role)
+        if step := self.role.begins:
+            for hook in self._hooks:
+                hook.before_node_run(step.node)
 
     def on_node_call_error(self, node: AnyNode, error: Exception) -> None:
-        self._hook.on_node_call_error(self._originals.get(node.func, node), error)
+        if step := self.role.begins:
+            for hook in self._hooks:
+                hook.on_node_call_error(step.node, error)
 
     def after_node_run(self, node: AnyNode) -> None:
-        self._hook.after_node_run(self._originals.get(node.func, node))
+        if step := self.role.ends:
+            for hook in self._hooks:
+                hook.after_node_run(step.node)

@@ -1,12 +1,14 @@
 """A result as plain text: what is wrong, where, and what to do next."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ordeq_integrity.declare.describe import limit_in_words
-from ordeq_integrity.result import NO_SUCH_KEY, PENDING, Key, Result
-from ordeq_integrity.text import counted, percent, printable, shown_key
+from ordeq_integrity.result import NO_SUCH_KEY, NULL_KEY, PENDING, Key, Location, Result
+from ordeq_integrity.runs import Run
+from ordeq_integrity.text import counted, percent, printable, shown, shown_key
 
 _MOST_KEYS_SHOWN = 5
 _STATUSES = {"fail": "failed", "error": "in error", "warn": "warned", "pass": "passed", "skipped": "skipped"}
@@ -25,10 +27,27 @@ def describe_stop(results: Sequence[Result]) -> str:
     return "\n\n".join([*stopping, tally(results)])
 
 
+def describe_run(run: Run) -> str:
+    partition = f" of partition {shown(run.partition)}" if run.partition else ""
+    started = f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}"
+    return printable(f"Run {run.id}{partition}, started {started}, {ending(run)}. {tally(run.checks).capitalize()}.")
+
+
+def ending(run: Run) -> str:
+    names = ", ".join(run.ended_by)
+    return {
+        "passed": "ended well",
+        "stopped": f"was stopped by {names}",
+        "crashed": f"crashed in {names} ({run.error})",
+        "refused": f"was refused before any node ran ({run.error})",
+        "unfinished": "is unfinished: it is under way, or was killed",
+    }[run.ending]
+
+
 def tally(results: Sequence[Result]) -> str:
     counts: Counter[str] = Counter(result.status for result in results)
     parts = [f"{counts[status]} {word}" for status, word in _STATUSES.items() if counts[status]]
-    return f"{counted(len(results), 'check')}: {', '.join(parts)}" if parts else "no foreign keys"
+    return f"{counted(len(results), 'check')}: {', '.join(parts)}" if parts else "no checks"
 
 
 def details(result: Result) -> Iterator[str]:
@@ -36,7 +55,7 @@ def details(result: Result) -> Iterator[str]:
         yield result.description
     yield from findings(result)
     yield from (f"hint: {hint}" for hint in result.hints)
-    if result.orphans_path and (result.orphan_count or result.pending_count):
+    if result.orphans_path and result.reasons:
         yield f"rows saved to {short_path(result.orphans_path)}"
     yield from (f"parent rows saved to {short_path(path)}" for path in result.other_paths)
 
@@ -44,53 +63,90 @@ def details(result: Result) -> Iterator[str]:
 def findings(result: Result) -> Iterator[str]:
     if result.status in ("pass", "warn", "fail") and result.on:
         yield from _orphans(result)
+        yield from _consequences(result)
         yield from _changes(result)
         yield from _parents(result)
     if result.error:
         yield result.error
 
 
-def short_path(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+def short_path(place: Location) -> str:
+    return str(place.relative_to(Path.cwd()) if isinstance(place, Path) and place.is_relative_to(Path.cwd()) else place)
+
+
+def option(name: str, value: object) -> str:
+    """An option as it is given in code, and to a command."""
+    return f"{name}={json.dumps(value)} (--{name.replace('_', '-')} {value})"
 
 
 def _orphans(result: Result) -> Iterator[str]:
-    nulls = f"; {result.null_count:,} with a null key" if result.null_count else ""
-    if not result.orphan_count:
-        yield f"{counted(result.total_child_rows, 'row')} checked, no orphans{nulls}"
-    else:
-        limit = limit_in_words(result.max_orphan_count, result.max_orphan_percent)
-        verb = "has" if result.orphan_count == 1 else "have"
-        yield (
-            f"{result.orphan_count:,} of {counted(result.total_child_rows, 'row')} ({percent(result.orphan_percent)}) "
-            f"{verb} no parent{f'; the limit is {limit}' if limit else ''}{nulls}"
-        )
-        sample = zip(result.orphan_sample, result.orphan_sample_rows, result.orphan_sample_hints, strict=True)
-        keys = [f"{shown_key(key)} ({counted(rows, 'row')}{f'; {hint}' if hint else ''})" for key, rows, hint in sample]
-        yield _some(keys, result.orphan_key_count)
-    if set(reasons := {why: rows for why, rows in result.reasons.items() if why != PENDING}) - {NO_SUCH_KEY}:
+    """Rows with an unknown key, then those with a null one."""
+    null_keys = result.reasons.get(NULL_KEY, 0)
+    allowed = f"; {count:,} with a null key" if (count := result.null_count - null_keys) else ""
+    limit = limit_in_words(result.max_orphan_count, result.max_orphan_percent)
+    limit = (
+        f"; the limit{' on both together' if 0 < null_keys < result.orphan_count else ''} is {limit}" if limit else ""
+    )
+    if result.no_rows_because:
+        yield f"no row was checked: {result.no_rows_because}"
+    elif not result.orphan_count:
+        yield f"{counted(result.total_child_rows, 'row')} checked, no orphans{allowed}"
+    if unknown := result.orphan_count - null_keys:
+        yield f"{_share(unknown, result)} no parent{limit}{allowed}"
+        sample = list(zip(result.orphan_sample, result.orphan_sample_rows, result.orphan_sample_hints, strict=True))
+        keys = [
+            f"{shown_key(key)} ({counted(rows, 'row')}{f'; {hint}' if hint else ''})"
+            for key, rows, hint in sample
+            if None not in key.values()
+        ]
+        yield from [_some(keys, result.orphan_key_count - len(sample) + len(keys))] if keys else []
+    if null_keys:
+        advice = f"; if the key is optional, set {option('nulls', 'allow')}" if result.status == "fail" else ""
+        yield f"{_share(null_keys, result)} a null key, and would drop out of a join{'' if unknown else limit}{advice}"
+    if set(reasons := {why: rows for why, rows in result.reasons.items() if why not in (PENDING, NULL_KEY)}) - {
+        NO_SUCH_KEY
+    }:
         yield ", ".join(f"{why}: {counted(rows, 'row')}" for why, rows in reasons.items())
+
+
+def _share(rows: int, result: Result) -> str:
+    total = result.total_child_rows
+    return f"{rows:,} of {counted(total, 'row')} ({percent(rows * 100 / total)}) {'has' if rows == 1 else 'have'}"
+
+
+def _consequences(result: Result) -> Iterator[str]:
+    repairs = result.on_orphans in ("quarantine", "unknown")
     if result.pending_count:
         keys = [shown_key(key) for key in result.pending_sample[:_MOST_KEYS_SHOWN]]
         yield f"{counted(result.pending_count, 'row')} pending, within the grace period, such as {', '.join(keys)}"
-    if result.takes_every_row:
+    if result.takes_every_row or result.takes_most_rows:
+        taker = f"on_orphans={result.on_orphans!r}" if repairs else "grace"
+        taken = "every row that needs" if result.takes_every_row else "more than half of the rows that need"
         yield (
-            f"on_orphans={result.on_orphans!r} would take every row, so the parent is probably empty or wrong; "
-            "to allow it, set max_orphan_percent=100"
+            f"{taker} would take {taken} a parent, so few or none would join; the parent is probably stale or wrong. "
+            f"To allow it, set {option('max_orphan_percent', 100)}"
         )
-    elif result.status == "warn" and result.reasons and result.on_orphans in ("quarantine", "unknown"):
+    elif not result.stops and result.reasons and repairs:
         done = "set aside" if result.on_orphans == "quarantine" else "given the unknown key"
         yield f"{counted(sum(result.reasons.values()), 'row')} {done}"
+    elif (
+        result.status == "fail"
+        and result.max_orphan_count == 0
+        and result.orphan_count > result.reasons.get(NULL_KEY, 0)
+        and not repairs
+    ):
+        yield "a join would drop those rows; to go on, give a limit, or set on_orphans or known"
 
 
 def _changes(result: Result) -> Iterator[str]:
-    if result.new_keys or result.open_keys or result.resolved_keys:
+    if result.new_keys or result.open_keys or result.resolved_keys or result.gone_keys:
         parts = [
             f"{count:,} {state}{f' ({_keys(sample, count)})' if sample else ''}"
             for count, state, sample in (
                 (result.new_keys, "new", result.new_sample),
                 (result.open_keys, "still open", []),
                 (result.resolved_keys, "resolved", result.resolved_sample),
+                (result.gone_keys or None, "gone", result.gone_sample),
             )
             if count is not None
         ]
@@ -100,9 +156,10 @@ def _changes(result: Result) -> Iterator[str]:
 
 
 def _parents(result: Result) -> Iterator[str]:
-    if count := result.duplicate_parent_keys:
+    if (count := result.duplicate_parent_keys) and result.duplicate_parents != "allow":
         keys = _keys(result.duplicate_sample, count)
-        yield f"{counted(count, 'duplicate parent key')} would multiply rows in a join: {keys}"
+        advice = f"; to go on, set {option('duplicate_parents', 'warn')}" if result.duplicate_parents == "fail" else ""
+        yield f"{counted(count, 'duplicate parent key')} would multiply rows in a join: {keys}{advice}"
     if result.parents_below_min:
         yield f"{counted(result.parents_below_min, 'parent')} with fewer children than {result.min_child_count}"
     if result.parents_above_max:

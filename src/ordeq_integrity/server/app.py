@@ -10,15 +10,15 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, FastAPI, Query, Request, Response
 
 from ordeq_integrity.pipeline.catalogs import Catalog
-from ordeq_integrity.record.api_keys import list_keys
-from ordeq_integrity.record.folder import ResultsFolder
-from ordeq_integrity.record.stored_checks import Definition
 from ordeq_integrity.server import execution, schemas
 from ordeq_integrity.server.errors import ApiError, handle_errors
 from ordeq_integrity.server.gatekeeper import Gatekeeper
 from ordeq_integrity.server.scheduler import scheduling
 from ordeq_integrity.server.schemas import One, Page, respond
 from ordeq_integrity.server.store import Store
+from ordeq_integrity.store.api_keys import list_keys
+from ordeq_integrity.store.folder import ResultsFolder
+from ordeq_integrity.store.stored_checks import Definition
 
 _MOST_EXECUTIONS_AT_ONCE = 8
 _ASSET = "/sdk/referential/{asset_id}"

@@ -9,8 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
-from ordeq_integrity.record.database import HistoryError
 from ordeq_integrity.server.schemas import respond
+from ordeq_integrity.store.database import HistoryError
 
 logger = logging.getLogger("ordeq_integrity")
 

@@ -6,10 +6,10 @@ import os
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ordeq_integrity.record.api_keys import hash_of, scope_of
-from ordeq_integrity.record.database import HistoryError, reading
-from ordeq_integrity.record.folder import ResultsFolder
 from ordeq_integrity.server.errors import ApiError, unavailable
+from ordeq_integrity.store.api_keys import hash_of, scope_of
+from ordeq_integrity.store.database import HistoryError, reading
+from ordeq_integrity.store.folder import ResultsFolder
 
 MOST_BODY_BYTES = 64 * 1024
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from threading import Event, Thread
 
-from ordeq_integrity.record.database import reading, timestamp, writing
-from ordeq_integrity.record.folder import ResultsFolder
-from ordeq_integrity.record.stored_checks import StoredCheck
 from ordeq_integrity.server.execution import execute
 from ordeq_integrity.server.store import Store
+from ordeq_integrity.store.database import reading, timestamp, writing
+from ordeq_integrity.store.folder import ResultsFolder
+from ordeq_integrity.store.stored_checks import StoredCheck
 
 logger = logging.getLogger("ordeq_integrity")
 

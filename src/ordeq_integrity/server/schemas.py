@@ -7,7 +7,8 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from ordeq_integrity.record.stored_checks import Interval
+from ordeq_integrity.declare.rule import DuplicateParents, Nulls
+from ordeq_integrity.store.stored_checks import Interval
 
 Data = TypeVar("Data")
 Name = Annotated[str, Field(min_length=1, max_length=255)]
@@ -29,6 +30,8 @@ class Settings(BaseModel):
     max_orphan_percent: Annotated[float, Field(ge=0, le=100)] | None = None
     min_child_count: Count | None = None
     max_child_count: Count | None = None
+    nulls: Nulls = "allow"
+    duplicate_parents: DuplicateParents = "warn"
 
 
 class NewCheck(Settings):
@@ -60,6 +63,8 @@ class Check(BaseModel):
     max_orphan_percent: float | None
     min_child_count: int | None
     max_child_count: int | None
+    nulls: Nulls
+    duplicate_parents: DuplicateParents
     is_active: bool
     created_at: datetime
     last_checked_at: datetime | None

@@ -10,11 +10,12 @@ from typing import Any
 
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.pipeline.catalogs import Catalog
-from ordeq_integrity.record.database import reading, timestamp, writing
-from ordeq_integrity.record.folder import ResultsFolder
-from ordeq_integrity.record.history import page_of_results
-from ordeq_integrity.record.stored_checks import Definition, StoredCheck
 from ordeq_integrity.server.errors import ApiError, invalid
+from ordeq_integrity.store.database import reading, timestamp, writing
+from ordeq_integrity.store.folder import KINDS_OF_ROWS, STORED_CHECKS_MARKER, ResultsFolder, in_run
+from ordeq_integrity.store.history import page_of_results
+from ordeq_integrity.store.run_files import run_ids
+from ordeq_integrity.store.stored_checks import Definition, StoredCheck
 
 # A check declared in code belongs to the catalog that holds its child, or to a package above that.
 _CHECKS = """
@@ -24,8 +25,8 @@ _CHECKS = """
         THEN result IS NOT NULL AND instr(catalog || '.', :asset || '.') = 1 ELSE catalog = :asset END
 """
 _ACTIVE = "coalesce(is_active, 1)"
-_CHECK_COLUMNS = f"""checks.id, name, catalog, created_at, result_count, definition, {_ACTIVE} AS is_active, checked_at,
-    iif(definition IS NULL, result, NULL) AS result"""
+_CHECK_COLUMNS = f"""checks.id, name, module, catalog, created_at, result_count, definition, checked_at,
+    {_ACTIVE} AS is_active, iif(definition IS NULL, result, NULL) AS result"""
 # Built by SQLite: decoding and encoding a page of results in Python takes several times as long.
 _RESULT = """json_object(
     'id', id, 'referential_check_id', check_id, 'status', iif(status = 'warn', 'pass', status),
@@ -76,7 +77,7 @@ class Store:
     def results(self, check_id: str, limit: int, offset: int) -> tuple[list[str], int]:
         with reading(self.folder) as database:
             check = self._find(database, check_id)
-            page = page_of_results(database, check["name"], limit, offset, columns=_RESULT)
+            page = page_of_results(database, f"{check['module'] or ''}:{check['name']}", limit, offset, columns=_RESULT)
             return [row[0] for row in page], check["result_count"]
 
     def result_at(self, check_id: str, checked_at: datetime) -> dict[str, Any]:
@@ -94,12 +95,12 @@ class Store:
 
     def create(self, definition: Definition) -> dict[str, Any]:
         with writing(self.folder) as database:
-            insert = "INSERT INTO checks (name, catalog, created_at) VALUES ('', ?, ?)"
+            insert = "INSERT INTO checks (name, module, catalog, created_at) VALUES ('', '', ?, ?)"
             internal_id = database.execute(insert, [self.catalog.name, timestamp()]).lastrowid or 0
             self._refuse_mistakes(StoredCheck(public_id(internal_id), self.catalog.name, definition))
             database.execute("UPDATE checks SET name = ? WHERE id = ?", [public_id(internal_id), internal_id])
             database.execute("INSERT INTO stored_checks VALUES (?, ?, 1, NULL)", [internal_id, definition.to_json()])
-            self.folder.stored_checks_marker.touch()
+            self.folder.files.write(STORED_CHECKS_MARKER, b"")
             return self._check(database, public_id(internal_id))
 
     def update(self, check_id: str, changes: dict[str, Any]) -> dict[str, Any]:
@@ -116,12 +117,17 @@ class Store:
 
     def delete(self, check_id: str) -> None:
         with writing(self.folder) as database:
-            database.execute("DELETE FROM checks WHERE id = ?", [self._find_stored(database, check_id)["id"]])
-        self.folder.forget(check_id)
+            internal_id = self._find_stored(database, check_id)["id"]
+            for table in ("results", "orphan_keys", "stored_checks"):
+                database.execute(f"DELETE FROM {table} WHERE check_id = ?", [internal_id])
+            database.execute("DELETE FROM checks WHERE id = ?", [internal_id])
+        for name in (f"{kind}/{check_id}.csv" for kind in KINDS_OF_ROWS):
+            for file in (name, *(in_run(run_id, name) for run_id in run_ids(self.folder))):
+                self.folder.files.delete(file)
         # In a transaction of its own: the marker may only go once the deletion is certain.
         with writing(self.folder) as database:
             if not database.execute("SELECT 1 FROM stored_checks").fetchone():
-                self.folder.stored_checks_marker.unlink(missing_ok=True)
+                self.folder.files.delete(STORED_CHECKS_MARKER)
 
     def _refuse_mistakes(self, check: StoredCheck) -> None:
         try:
@@ -152,7 +158,9 @@ class Store:
 # Rows are equal by value, so a check that has changed is never served from here.
 @lru_cache(maxsize=1000)
 def _served(row: sqlite3.Row, asset_id: str) -> str:
-    definition = json.loads(row["definition"]) if row["definition"] else _declared(json.loads(row["result"]))
+    definition = (
+        vars(StoredCheck.from_row(row).definition) if row["definition"] else _declared(json.loads(row["result"]))
+    )
     state = {
         "id": public_id(row["id"]),
         "internal_id": row["id"],
@@ -172,6 +180,6 @@ def _declared(result: dict[str, Any]) -> dict[str, Any]:
         child_column_name=",".join(result["on"]),
         parent_table_path=",".join(result["parents"]),
         parent_column_name=",".join(result["parent_on"]),
-        **{name: result[name] for name in ("name", "description", *Definition.LIMITS)},
+        **{name: result[name] for name in ("name", "description", *Definition.OPTIONS) if name in result},
     )
     return vars(definition) | {"capture_interval": "pipeline"}

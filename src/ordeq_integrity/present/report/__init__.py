@@ -15,12 +15,12 @@ from ordeq_integrity.declare.describe import limit_in_words
 from ordeq_integrity.present.message import findings, tally
 from ordeq_integrity.present.report.diagram import lay_out
 from ordeq_integrity.present.report.trend import RUNS_SHOWN, Trend, trend_of
-from ordeq_integrity.record.database import HistoryError
-from ordeq_integrity.record.folder import ResultsFolder, replacing
-from ordeq_integrity.record.history import History
-from ordeq_integrity.record.latest import latest_results
-from ordeq_integrity.record.saved_rows import SavedRows
 from ordeq_integrity.result import Result
+from ordeq_integrity.runs import Run
+from ordeq_integrity.store.database import HistoryError
+from ordeq_integrity.store.folder import REPORT, ResultsFolder
+from ordeq_integrity.store.history import History
+from ordeq_integrity.store.saved_rows import SavedRows
 
 # Worst first. Each status has a sign as well as a colour.
 _SIGNS = {"fail": "✕", "error": "?", "warn": "!", "pass": "✓", "skipped": "·"}
@@ -38,8 +38,8 @@ class Section:
     link: str | None
 
 
-def write_report(folder: ResultsFolder) -> None:
-    results = sorted(latest_results(folder), key=lambda result: (list(_SIGNS).index(result.status), result.name))
+def write_report(folder: ResultsFolder, run: Run) -> None:
+    results = sorted(run.results, key=lambda result: (list(_SIGNS).index(result.status), result.name))
     templates = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -67,17 +67,14 @@ def write_report(folder: ResultsFolder) -> None:
         signs=_SIGNS,
         limit_in_words=limit_in_words,
     )
-    folder.create()
-    with replacing(folder.report) as partial:
-        partial.write_text(page, encoding="utf-8")
+    folder.files.write(REPORT, page.encode())
 
 
 def _section(result: Result, folder: ResultsFolder) -> Section:
     earlier = []
-    # `latest_results` has reported a history that cannot be read.
     with suppress(HistoryError):
-        earlier = History(folder.path).results(result.name, limit=RUNS_SHOWN)
+        earlier = History(folder.location).results(result.name, limit=RUNS_SHOWN)
     rows, link = None, None
     if saved := SavedRows.of(result, folder):
-        rows, link = saved.first(_SAMPLE_ROWS), quote(Path(os.path.relpath(saved.path, folder.path)).as_posix())
+        rows, link = saved.first(_SAMPLE_ROWS), quote(Path(os.path.relpath(saved.path, folder.location)).as_posix())
     return Section(result, list(findings(result)), trend_of(result, earlier), rows, link)

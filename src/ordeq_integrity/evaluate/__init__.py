@@ -1,1 +1,0 @@
-"""Applies rules to frames. Knows nothing of Ordeq, the results folder, history or the terminal."""

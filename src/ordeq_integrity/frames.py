@@ -1,0 +1,80 @@
+"""The rule on plain frames, without Ordeq."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Concatenate, ParamSpec
+
+from ordeq_integrity.declare.describe import blank_result
+from ordeq_integrity.declare.rule import Part, Rule
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.measure.engines import engine_of
+from ordeq_integrity.measure.source import Check, Source
+from ordeq_integrity.result import Result
+from ordeq_integrity.sequence import evaluate
+
+Options = ParamSpec("Options")
+
+
+def _with_options_of(
+    rule: Callable[Options, Rule],
+) -> Callable[[Callable[..., Result]], Callable[Concatenate[Any, Any, Options], Result]]:
+    """Give `**options` the rule's own parameters, for type checkers, editors and `help`."""
+
+    def decorate(function: Any) -> Any:
+        own = inspect.signature(function)
+        options = list(inspect.signature(Rule.__init__).parameters.values())[1:]
+        function.__signature__ = own.replace(parameters=[*list(own.parameters.values())[:2], *options])
+        return function
+
+    return decorate
+
+
+@_with_options_of(Rule)
+def check(child: Any, parent: Any, **options: Any) -> Result:
+    """Check that every key in `child` exists in `parent`, or in any of a list of parents.
+
+    Takes the options of `ForeignKey` that concern the rule, and writes nothing. Bad data does not raise: see the
+    result's `status`, or call its `raise_for_status()`. A rule that cannot be applied raises `DeclarationError`.
+
+    >>> check(orders, products, on="product_id").orphan_sample
+    [{'product_id': 'P9'}]
+    """
+    rule, source = Rule(**options), Source("child", child)
+    frames = parent if isinstance(parent, list | tuple) else [parent]
+    if not frames:
+        raise DeclarationError("the list of parents is empty")
+    parents = [
+        source if frame is child else Source("parent" if len(frames) == 1 else f"parent_{number}", frame)
+        for number, frame in enumerate(frames, start=1)
+    ]
+    blank = blank_result(rule, "child", [each.name for each in parents], refers_to_itself=source in parents)
+    evaluation = evaluate([Check(rule, source, parents, blank)], recorder=None)
+    (result,) = evaluation.results
+    if any(isinstance(fault, DeclarationError) for fault in evaluation.faults):
+        raise DeclarationError(f"{result.name}: {result.error}", [result])
+    if source not in evaluation.repaired:
+        return result
+    repaired_child, repaired_parent = (evaluation.repaired.get(each, each).native for each in (source, parents[0]))
+    return replace(result, repaired_child=repaired_child, repaired_parent=repaired_parent)
+
+
+def validate_referential_integrity(
+    child: Any, parent: Any, on: Part | Sequence[Part] | None = None, **options: Any
+) -> Any:
+    """The rows of `child` that would drop out of a join with `parent`. `on` defaults to their one shared column.
+
+    Takes the options of `check`. Repeated parent keys cannot show in the rows, so they raise `IntegrityError`.
+
+    >>> validate_referential_integrity(orders, products).rows()
+    [(2, 'P9')]
+    """
+    columns = Source("child", child).engine.columns
+    if on is None:
+        on = [name for name in columns if name in Source("parent", parent).engine.columns]
+        if len(on) != 1:
+            raise DeclarationError(f"name the key with on=: the tables share {', '.join(map(str, on)) or 'no column'}")
+    result = check(child, parent, on=on, **options)
+    if result.error or (result.duplicate_parent_keys and result.duplicate_parents == "fail"):
+        result.raise_for_status()
+    return engine_of(result.orphans).only(columns)

@@ -1,0 +1,93 @@
+"""From what was found to a result and its status."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+from ordeq_integrity.declare.rule import Rule
+from ordeq_integrity.result import PENDING, Key, Result, Status
+
+if TYPE_CHECKING:
+    from ordeq_integrity.measure.findings import Findings
+    from ordeq_integrity.measure.key_counts import KeyCounts
+
+SAMPLE_SIZE = 10
+# With no limit given, repairs and grace may always take this many rows, though a repair never takes all.
+FEW_ROWS = 10
+
+
+def judge(rule: Rule, blank: Result, found: Findings) -> Result:
+    pending = found.reasons.get(PENDING, 0)
+    orphans = sum(found.reasons.values()) - pending
+    sample, sample_rows = _sample(found.keys)
+    counts = found.cardinality.counts if found.cardinality else {}
+    facts: dict[str, Any] = {
+        "checked_at": datetime.now(UTC),
+        "query_duration_ms": round(found.seconds * 1000, 3),
+        "total_child_rows": found.rows,
+        "null_count": found.nulls,
+        "reasons": dict(found.reasons),
+        "orphan_count": orphans,
+        "orphan_key_count": found.keys.distinct,
+        "orphan_percent": orphans * 100 / found.rows if orphans else 0.0,
+        "orphan_sample": sample,
+        "orphan_sample_rows": sample_rows,
+        "orphan_sample_hints": [found.key_hints.get(repr(tuple(key.values()))) for key in sample],
+        "pending_count": pending,
+        "pending_sample": _sample(found.pending_keys)[0],
+        "duplicate_parent_keys": found.duplicates.counts["keys"],
+        "duplicate_sample": list(found.duplicates.sample[:SAMPLE_SIZE]),
+        "parents_below_min": None if rule.min_child_count is None else counts["below"],
+        "parents_above_max": None if rule.max_child_count is None else counts["above"],
+        "cardinality_sample": list(found.cardinality.sample[:SAMPLE_SIZE]) if found.cardinality else [],
+        "no_rows_because": None if found.rows else "where left none" if found.table_has_rows else "the table is empty",
+        "takes_every_row": _takes_every_row(rule, found),
+        "takes_most_rows": _takes_most_rows(rule, found),
+        "hints": list(found.hints),
+        "orphans": found.orphans,
+    }
+    result = replace(blank, **facts)
+    return replace(result, status=_status(rule, result))
+
+
+def exceeds_limit(rule: Rule, orphans: int, rows: int) -> bool:
+    if rule.count_limit is not None and orphans > rule.count_limit:
+        return True
+    # Through its decimal text, so that 0.3% of 1,000 rows is exactly 3.
+    return rule.max_orphan_percent is not None and orphans * 100 > Fraction(str(rule.max_orphan_percent)) * rows
+
+
+def _sample(keys: KeyCounts) -> tuple[list[Key], list[int]]:
+    rows, labels = keys.commonest.head(SAMPLE_SIZE).rows(), keys.commonest.columns[:-1]
+    return [dict(zip(labels, row, strict=False)) for row in rows], [row[-1] for row in rows]
+
+
+def _takes_every_row(rule: Rule, found: Findings) -> bool:
+    share = found.joint_share or found.share
+    if not rule.repairs or share is None or share.taken < share.needing_parent:
+        return False
+    # A limit that holds for every row is the user's word that every row may go.
+    return not rule.has_limit or exceeds_limit(rule, share.taken, found.rows)
+
+
+def _takes_most_rows(rule: Rule, found: Findings) -> bool:
+    shares = [share for share in (found.share, found.joint_share) if share and not rule.has_limit]
+    return any(share.taken > max(share.needing_parent / 2, FEW_ROWS) for share in shares)
+
+
+def _status(rule: Rule, result: Result) -> Status:
+    duplicates = rule.duplicate_parents if result.duplicate_parent_keys else "allow"
+    if (
+        exceeds_limit(rule, result.orphan_count, result.total_child_rows)
+        or result.takes_every_row
+        or result.takes_most_rows
+        or result.parents_below_min
+        or result.parents_above_max
+        or duplicates == "fail"
+    ):
+        return "fail"
+    let_through = result.pending_count or (result.orphan_count and rule.on_orphans != "fail")
+    return "warn" if let_through or duplicates == "warn" or result.no_rows_because else "pass"

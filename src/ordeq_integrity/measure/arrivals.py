@@ -1,0 +1,36 @@
+"""Which of the keys that were orphans in earlier runs have a parent now."""
+
+import json
+from collections.abc import Sequence
+
+import polars as pl
+
+from ordeq_integrity.measure import engines
+from ordeq_integrity.measure.match import Match
+
+_TEXT = "as_recorded"
+
+
+def arrived(match: Match, earlier_keys: Sequence[str]) -> frozenset[str]:
+    """Keys come and go as JSON lists."""
+    key = match.key
+    types = engines.fetch(key.references(key.rows.select(key.columns).head(0))).dtypes
+    parts = zip(*map(json.loads, earlier_keys), strict=True)
+    columns = [_typed(values, dtype).alias(name) for values, dtype, name in zip(parts, types, key.columns, strict=True)]
+    lacking = engines.wrap(pl.DataFrame(columns).with_columns(pl.Series(_TEXT, earlier_keys)))
+    for parent in match.original_parents:
+        lacking, names = match.in_types_of(parent, lacking)
+        lacking = parent.lookup(lacking, names).lacking(lacking, names)
+    return frozenset(earlier_keys).difference(engines.fetch(lacking.select(_TEXT)).to_series())
+
+
+def _typed(values: Sequence[object], dtype: pl.DataType) -> pl.Series:
+    """A value that no longer fits the column becomes null, and so has not arrived."""
+    text = pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
+    if isinstance(dtype, pl.Datetime):
+        return text.str.to_datetime(strict=False).cast(dtype)
+    if dtype == pl.Binary:
+        return text.str.decode("hex", strict=False)
+    return (
+        text.str.strip_suffix(".0").cast(dtype, strict=False) if dtype.is_integer() else text.cast(dtype, strict=False)
+    )

@@ -1,0 +1,71 @@
+"""The child's side of a key."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+
+from ordeq_integrity.declare.rule import Rule
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.measure import engines, times
+from ordeq_integrity.measure.engines import Frame
+from ordeq_integrity.measure.key_types import is_null
+from ordeq_integrity.measure.source import Source
+
+
+@dataclass(frozen=True, eq=False)
+class ChildKey:
+    source: Source
+    # The rows that `where` selects.
+    rows: Frame
+    columns: Sequence[str]
+    labels: Sequence[str]
+    # For a list column, the type of its elements.
+    types: Sequence[Any]
+    list_column: str | None
+    time: times.TimeColumn | None
+    compares_exactly: bool
+
+    @property
+    def at_type(self) -> Any | None:
+        return self.time.dtype if self.time else None
+
+    @property
+    def columns_read(self) -> list[str]:
+        return list(dict.fromkeys([*self.columns, *([self.time.name] if self.time else [])]))
+
+    def null_parts(self) -> list[nw.Expr]:
+        return [is_null(nw.col(name), dtype) for name, dtype in zip(self.columns, self.types, strict=True)]
+
+    def references(self, frame: Frame) -> Frame:
+        """One row for each key that a row refers to: a list gives one for each different element."""
+        if (name := self.list_column) is None:
+            return frame
+        if isinstance(dtype := frame.collect_schema()[name], nw.Array):
+            frame = frame.with_columns(nw.col(name).cast(nw.List(dtype.inner)))
+        frame = frame.filter((nw.col(name).list.len() > 0).fill_null(True))
+        return frame.with_columns(nw.col(name).list.unique()).explode(name)
+
+    def is_blank(self, index: int) -> bool:
+        """Whether a part of the key has no value in any row, and so no type to conflict with."""
+        values = self.references(self.rows.select(self.columns)).select(self.columns[index])
+        return engines.is_empty(values.filter(~self.null_parts()[index]))
+
+
+def child_key(rule: Rule, source: Source) -> ChildKey:
+    rows = source.open_as_declared(rule.child_parts, rule.where, "where")
+    rows = rows.filter(source.is_data(rows)) if source.members else rows
+    columns, labels = [source.column(part) for part in rule.keys], [source.label(part) for part in rule.keys]
+    schema, engine = rows.collect_schema(), engines.engine_of(rows)
+    lists = {
+        name: label for name, label in zip(columns, labels, strict=True) if isinstance(schema[name], nw.List | nw.Array)
+    }
+    if len(lists) > 1:
+        raise DeclarationError(f"a key can have one list column, but {source.name} has {' and '.join(lists.values())}")
+    types = [engine.key_type(name, getattr(schema[name], "inner", schema[name])) for name in columns]
+    time = times.time_column(rows, source.column(rule.at), f"{source.name}.{rule.at}") if rule.at else None
+    if rule.grace is not None and time and time.dtype is not None and time.dtype.is_integer():
+        raise DeclarationError(f"grace needs a date or time, but {source.name}.{rule.at} is {time.dtype}")
+    exact = engine.compares_exactly(columns)
+    return ChildKey(source, rows, columns, labels, types, next(iter(lists), None), time, exact)

@@ -1,0 +1,40 @@
+"""The bounded samples that diagnosis works on."""
+
+from functools import cached_property
+
+import polars as pl
+
+from ordeq_integrity.measure import engines
+from ordeq_integrity.measure.key_counts import ROWS, KeyCounts
+from ordeq_integrity.measure.parent import Parent
+from ordeq_integrity.text import counted
+
+MOST_KEYS_DIAGNOSED = 1_000
+MOST_PARENT_KEYS_READ = 200_000
+
+
+class Evidence:
+    def __init__(self, absent: KeyCounts, parent: Parent) -> None:
+        self.of = parent
+        self.table = parent.source.name
+        self.absent = absent
+        self.sample = absent.commonest.head(MOST_KEYS_DIAGNOSED)
+        self.keys = self.sample.drop(ROWS)
+
+    @cached_property
+    def parent(self) -> pl.DataFrame:
+        """The parent's keys under the child's names: all if they are in memory anyway, else the first ones."""
+        frame = self.of.keys.select(*self.of.written)
+        keys = engines.fetch(frame if self.of.is_held else frame.head(MOST_PARENT_KEYS_READ))
+        return keys.rename(dict(zip(self.of.written, self.keys.columns, strict=True)))
+
+    @property
+    def has_whole_parent(self) -> bool:
+        return self.of.is_held or self.parent.height < MOST_PARENT_KEYS_READ
+
+    def rows_in_words(self, rows: int) -> str:
+        return ("at least " if self.absent.distinct > self.sample.height else "") + counted(rows, "row")
+
+
+def holds_text(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)

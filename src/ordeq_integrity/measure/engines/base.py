@@ -1,0 +1,214 @@
+"""What an engine must add to Narwhals, with the defaults for those that run queries of their own."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, TypeAlias
+
+import narwhals.stable.v2 as nw
+import polars as pl
+
+from ordeq_integrity.declare.rule import Sql
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.measure.engines.sieve import ALL_ROWS, MOST_CELLS_HELD, Sieve, Sifted
+from ordeq_integrity.measure.lookup.by_join import Frame as Frame
+from ordeq_integrity.measure.lookup.by_join import JoinLookup, Lookup
+from ordeq_integrity.measure.lookup.in_memory import MemoryLookup
+
+# For each flag column, the values that its rows get, by the position of their column.
+Replacements: TypeAlias = Mapping[str, Mapping[int, Any]]
+
+INTERNAL = "__integrity_"
+ROW = f"{INTERNAL}row"
+
+
+def safe_name(position: int) -> str:
+    """What a user's column is called while we work on it. Engines read dots, stars and case in real names."""
+    return f"c{position}"
+
+
+def wrap(native: Any) -> Frame:
+    frame: Frame = nw.from_native(native.lazy() if isinstance(native, pl.DataFrame) else native)
+    return frame
+
+
+def literal(value: Any, dtype: Any) -> nw.Expr:
+    is_text = isinstance(dtype, nw.String | nw.Categorical | nw.Enum)
+    fits = isinstance(value, str) == is_text and dtype not in (nw.Unknown, nw.Categorical)
+    return nw.lit(value).cast(dtype) if fits else nw.lit(value)
+
+
+class Engine(ABC):
+    """One native table, and the operations on it that Narwhals lacks."""
+
+    name: ClassVar[str]
+    # A parent with up to this many keys has them read into memory.
+    most_keys_held: ClassVar[int] = 0
+    # Whether a parent on this engine is joined where it is, or its keys are looked up in memory.
+    joins_in_place: ClassVar[bool] = True
+    in_memory = False
+    # Whether a query for each of a child's keys costs less than one pass for all of them.
+    rereads_cheaply = False
+
+    def __init__(self, native: Any) -> None:
+        self.native = native
+
+    @classmethod
+    def from_any(cls, rows: Engine, output: object, annotation: str) -> Any:
+        """Any engine's table as one of this engine for `output`, whose `save` has that annotation."""
+        return rows.native if type(rows) is cls else cls._from_polars(rows.stream().collect())
+
+    @staticmethod
+    @abstractmethod
+    def _from_polars(rows: pl.DataFrame) -> Any: ...
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return list(self.native.columns)
+
+    def copy(self) -> Any:
+        """The table as an object that can be edited in place without changing this one."""
+        return self.native
+
+    def only(self, names: Sequence[str]) -> Any:
+        """The table without the columns that were added after these."""
+        first = self.open([], {}, None).select(*map(safe_name, range(len(names))))
+        return self._renamed(first.to_native(), names)
+
+    # From the user's table to a frame to work on, and back.
+
+    def open(self, positions: Sequence[int], computed: Mapping[str, Any], where: Any) -> Frame:
+        """The rows that `where` selects, under safe names, with ROW where rows have an order and the computed columns.
+
+        Columns other than those at `positions` may be left out.
+        """
+        native = self._numbered()
+        for name, expression in computed.items():
+            native = self._with_column(native, expression, name)
+        if where is not None:
+            native = self._filtered(native, where)
+        names = type(self)(native).columns
+        safe = [*map(safe_name, range(len(self.columns))), *names[len(self.columns) :]]
+        return wrap(self._renamed(native, safe))
+
+    def hand_back(self, frame: Frame, extra: Mapping[str, str]) -> Any:
+        """Rows of the opened table as the user's kind of table. `extra` maps further columns to their names."""
+        frame = frame.select(*map(safe_name, range(len(self.columns))), *extra)
+        return self._renamed(frame.to_native(), [*self.columns, *extra.values()])
+
+    def repaired(self, kept: Frame, replacements: Replacements) -> Any:
+        schema = kept.collect_schema()
+        for flag, values in replacements.items():
+            named = {safe_name(position): value for position, value in values.items()}
+            kept = kept.with_columns(
+                nw.when(nw.col(flag)).then(literal(value, schema[name])).otherwise(nw.col(name)).alias(name)
+                for name, value in named.items()
+            )
+        return self.hand_back(kept, {})
+
+    def with_row(self, values: Mapping[int, Any]) -> Any:
+        """The table with one more row, which is null but for these values."""
+        frame = self.open([], {}, None).drop(ROW, strict=False)
+        schema, named = frame.collect_schema(), {safe_name(position): value for position, value in values.items()}
+        row = self.take_in(pl.DataFrame({"one": [1]})).select(
+            "one", *(literal(value, schema[name]).alias(name) for name, value in named.items())
+        )
+        return self.hand_back(nw.concat([frame, row], how="diagonal"), {})
+
+    def _numbered(self) -> Any:
+        return self.native
+
+    def _with_column(self, native: Any, expression: Any, name: str) -> Any:
+        if isinstance(expression, pl.Expr):
+            raise DeclarationError(f"a Polars expression does not work on a {self.name} table; use Narwhals or SQL")
+        if type(expression).__module__.startswith("narwhals"):
+            return wrap(native).with_columns(expression.alias(name)).to_native()
+        return self._with_own_column(native, str(expression) if isinstance(expression, Sql) else expression, name)
+
+    @abstractmethod
+    def _with_own_column(self, native: Any, expression: Any, name: str) -> Any:
+        """`expression` is SQL text or the engine's own."""
+
+    def _filtered(self, native: Any, where: Any) -> Any:
+        name = f"{INTERNAL}where"
+        return wrap(self._with_column(native, where, name)).filter(nw.col(name)).to_native()
+
+    def renamed(self, names: Sequence[str]) -> Any:
+        return self._renamed(self.native, names)
+
+    @abstractmethod
+    def _renamed(self, native: Any, names: Sequence[str]) -> Any:
+        """With these names, by position."""
+
+    # Running queries, and moving rows.
+
+    @abstractmethod
+    def fetch(self) -> pl.DataFrame:
+        """The rows, with the types that Polars lacks as text."""
+
+    def fetch_first(self, *, well_formed: bool) -> pl.DataFrame:
+        """As `fetch`, for the first query on a table, which must notice any malformed row of its file."""
+        return self.fetch()
+
+    def stream(self) -> pl.LazyFrame:
+        """As `fetch`, in bounded memory where the engine allows."""
+        return self.fetch().lazy()
+
+    def pin(self) -> Frame:
+        """Run the query once and keep its rows, for queries that build on it."""
+        return self.take_in(self.fetch())
+
+    @abstractmethod
+    def take_in(self, rows: pl.DataFrame) -> Frame:
+        """`rows` on this engine, and on this table's connection or session."""
+
+    def can_join(self, other: Engine) -> bool:
+        return type(self) is type(other)
+
+    def key_type(self, name: str, dtype: Any) -> Any:
+        """The type in which a column compares, given the type that Narwhals reports."""
+        return dtype
+
+    def compares_exactly(self, names: Sequence[str]) -> bool:
+        """Whether these columns compare just as they would in Polars, which a collation would spoil."""
+        return False
+
+    def identity(self, names: Sequence[str], alias: str) -> Frame:
+        """Add one column that is equal in two rows just if all these are, nulls included."""
+        return wrap(self.native).with_columns(nw.struct(*names).alias(alias))
+
+    def as_lookup(self, keys: Sequence[str]) -> Lookup:
+        """A lookup among this table's rows, for another on the same engine."""
+        return JoinLookup(wrap(self.native), keys)
+
+    def lookup(self, keys: MemoryLookup) -> Lookup:
+        """A lookup for this table among keys that are in memory."""
+        return keys.joined_as(self.take_in(keys.rows))
+
+    # Scanning a child.
+
+    def sift(self, sieve: Sieve) -> Sifted:
+        flagged = sieve.flag(wrap(self.native))
+        counts = type(self)(flagged.to_native()).count_true(sieve.flags)
+        if not (most := sum(counts[flag] for flag in sieve.wanted)):
+            return Sifted(counts, flagged.head(0))
+        rows = type(self)(flagged.filter(nw.any_horizontal(*sieve.wanted, ignore_nulls=True)).to_native())
+        return Sifted(counts, rows.pin() if most * len(self.columns) <= MOST_CELLS_HELD else None)
+
+    def gather(self, queries: Sequence[Frame], keys: Sequence[Sequence[str]]) -> list[Frame | None]:
+        """Hold the rows of each query, which filters this table by its keys, or give None where there are too many."""
+        room = MOST_CELLS_HELD // len(self.columns)
+        found = [type(self)(query.head(room + 1).to_native()).fetch() for query in queries]
+        return [wrap(rows) if rows.height <= room else None for rows in found]
+
+    def count_true(self, flags: Sequence[str]) -> dict[str, int]:
+        # Spark cannot sum booleans.
+        sums = wrap(self.native).select(nw.len().alias(ALL_ROWS), *(nw.col(f).cast(nw.Int64).sum() for f in flags))
+        return {
+            name: int(count or 0) for name, count in type(self)(sums.to_native()).fetch().row(0, named=True).items()
+        }
+
+    def height(self) -> int:
+        return self.count_true([])[ALL_ROWS]

@@ -1,0 +1,141 @@
+"""What measuring one check found: counts and rows, with no verdict."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import narwhals.stable.v2 as nw
+
+from ordeq_integrity.errors import attempt
+from ordeq_integrity.measure import engines
+from ordeq_integrity.measure.arrivals import arrived
+from ordeq_integrity.measure.engines import ROW, Frame
+from ordeq_integrity.measure.key_counts import NO_KEYS, ROWS, KeyCounts, count_keys
+from ordeq_integrity.measure.match import REASON, Match, flag_all
+from ordeq_integrity.measure.parent import type_mismatches
+from ordeq_integrity.measure.parent_findings import ParentFindings, cardinality, duplicates
+from ordeq_integrity.measure.repair import kept_children
+from ordeq_integrity.measure.scan import Scan
+from ordeq_integrity.result import NO_SUCH_KEY, NULL_KEY, PENDING
+
+
+@dataclass(frozen=True)
+class Share:
+    """Rows that repairs and grace take, among those that need a parent."""
+
+    taken: int
+    needing_parent: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    rows: int
+    nulls: int
+    # Whether the child has rows, if `where` left none.
+    table_has_rows: bool
+    reasons: Mapping[str, int]
+    keys: KeyCounts
+    pending_keys: KeyCounts
+    # Those of the check's earlier keys that have a parent now.
+    arrived: frozenset[str]
+    duplicates: ParentFindings
+    cardinality: ParentFindings | None
+    hints: Sequence[str]
+    # By the `repr` of a key's tuple, as some keys do not hash.
+    key_hints: Mapping[str, str]
+    # As the child's kind of table, with `_row` and `_reason`.
+    orphans: Any = field(repr=False)
+    # What this check takes alone, and together with the child's other checks that set no limit.
+    share: Share | None = None
+    joint_share: Share | None = None
+    seconds: float = 0.0
+    # For repairs: the match, and its orphans with their REASON.
+    match: Match = field(repr=False)
+    explained: Frame = field(repr=False)
+
+
+def findings_of(match: Match, scan: Scan, scans: Mapping[Match, Scan]) -> Findings:
+    """`scans` are those of all the child's checks."""
+    orphans, reasons = match.explain(scan.orphans), {}
+    keys = pending_keys = NO_KEYS
+    hints = [note for parent in match.parents for note in type_mismatches(match.key, parent)]
+    key_hints: dict[str, str] = {}
+    if scan.orphan_count:
+        orphans = engines.pin(orphans) if scan.is_held else orphans
+        reasons = dict(engines.fetch(orphans.group_by(REASON).agg(nw.len().alias(ROWS))).sort(REASON).rows())
+        keys = _count_keys(match, scan, orphans, reasons, set(reasons) - {PENDING})
+        pending_keys = _count_keys(match, scan, orphans, reasons, {PENDING})
+    nulls = reasons.get(NULL_KEY, 0) if scan.nulls is None else scan.nulls
+    if NO_SUCH_KEY in reasons:
+        from ordeq_integrity.measure.diagnose import diagnose
+
+        only_absent = not set(reasons) - {NO_SUCH_KEY, PENDING}
+        absent = keys if only_absent else _count_keys(match, scan, orphans, reasons, {NO_SUCH_KEY})
+        matched = scan.rows - nulls - (scan.orphan_count - reasons.get(NULL_KEY, 0))
+        causes, key_hints = diagnose(match, absent, nothing_matches=matched <= 0)
+        hints += causes
+    is_filtered_out = not scan.rows and match.rule.where is not None
+    return Findings(
+        rows=scan.rows,
+        nulls=nulls,
+        table_has_rows=not engines.is_empty(match.child.open([])) if is_filtered_out else bool(scan.rows),
+        reasons=reasons,
+        keys=keys,
+        pending_keys=pending_keys,
+        arrived=_arrived(match),
+        duplicates=duplicates(match),
+        cardinality=cardinality(match, kept_children(match, scans)) if match.rule.bounds_children else None,
+        hints=hints,
+        key_hints=key_hints,
+        orphans=match.child.hand_back(orphans, {ROW: "_row", REASON: "_reason"}),
+        share=_share(match, scan, reasons, nulls),
+        match=match,
+        explained=orphans,
+    )
+
+
+def _arrived(match: Match) -> frozenset[str]:
+    # Trouble with the history changes no verdict.
+    found = attempt(arrived, match, match.check.earlier_keys) if match.check.earlier_keys else frozenset()
+    return frozenset() if isinstance(found, Exception) else found
+
+
+def _count_keys(match: Match, scan: Scan, orphans: Frame, reasons: Mapping[str, int], wanted: set[str]) -> KeyCounts:
+    key = match.key
+    if wanted.isdisjoint(reasons):
+        return NO_KEYS
+    if set(reasons) - wanted:
+        orphans = orphans.filter(nw.col(REASON).is_in(sorted(wanted)))
+    if key.list_column:
+        elements = key.references(orphans)
+        references, unresolved = match.is_unresolved(elements, elements)
+        orphans = references.filter(unresolved)
+    if floats := [name for name, dtype in zip(key.columns, key.types, strict=True) if dtype.is_float()]:
+        orphans = orphans.with_columns(nw.col(*floats).fill_nan(None))
+    counts = count_keys(orphans, key.columns, streamed_rows=0 if scan.is_held else scan.orphan_count)
+    return KeyCounts(counts.distinct, counts.commonest.rename(dict(zip(key.columns, key.labels, strict=True))))
+
+
+def _share(match: Match, scan: Scan, reasons: Mapping[str, int], nulls: int) -> Share | None:
+    if not (taken := scan.orphan_count if match.rule.repairs else reasons.get(PENDING, 0)):
+        return None
+    if match.key.list_column:
+        rows, needs_parent = match.needs_parent(match.key.rows)
+        return Share(taken, engines.height(rows.filter(needs_parent)))
+    return Share(taken, scan.rows - nulls + reasons.get(NULL_KEY, 0))
+
+
+def joint_share(taking: Sequence[Findings]) -> Share:
+    """For several checks on one child, among which a row may be taken twice."""
+    matches = [findings.match for findings in taking]
+    rows, taken, needing = flag_all(matches[0].child, matches), [], []
+    for match in matches:
+        rows, needs_parent = match.needs_parent(rows)
+        needing.append(needs_parent & nw.col(match.selected_flag))
+        if not match.rule.repairs:
+            rows = match.explain(rows).with_columns(nw.col(match.orphan_flag) & (nw.col(REASON) == PENDING))
+        taken.append(nw.col(match.orphan_flag))
+    either = {"taken": taken, "needing": needing}
+    rows = rows.select(nw.any_horizontal(*flags, ignore_nulls=True).alias(name) for name, flags in either.items())
+    counts = engines.engine_of(rows).count_true(list(either))
+    return Share(counts["taken"], counts["needing"])

@@ -1,0 +1,84 @@
+"""Counts rows by key, in bounded memory however many different keys there are."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import narwhals.stable.v2 as nw
+import polars as pl
+
+from ordeq_integrity.measure import engines
+from ordeq_integrity.measure.engines import INTERNAL, Frame
+
+ROWS = f"{INTERNAL}rows"
+MOST_KEYS_KEPT = 10_000
+MOST_KEYS_GROUPED = 2_000_000
+
+
+@dataclass(frozen=True)
+class KeyCounts:
+    distinct: int
+    # Up to MOST_KEYS_KEPT keys with their ROWS, commonest first.
+    commonest: pl.DataFrame
+
+
+NO_KEYS = KeyCounts(0, pl.DataFrame(schema={ROWS: pl.UInt32}))
+
+
+def count_keys(references: Frame, columns: Sequence[str], streamed_rows: int = 0) -> KeyCounts:
+    """`streamed_rows` is the size of a frame that is not in memory."""
+    keys = references.select(*columns)
+    if not isinstance(native := keys.to_native(), pl.LazyFrame):
+        counts = keys.group_by(*columns).agg(nw.len().alias(ROWS))
+        ranked = counts.sort(ROWS, *columns, descending=_order(columns)).head(MOST_KEYS_KEPT)
+        commonest = engines.fetch(ranked)
+        return KeyCounts(commonest.height if commonest.height < MOST_KEYS_KEPT else engines.height(counts), commonest)
+    parts = [_count(part, columns) for part in _in_parts(native, columns, streamed_rows)]
+    if len(parts) == 1:
+        return parts[0]
+    return KeyCounts(sum(part.distinct for part in parts), _commonest(pl.concat(p.commonest for p in parts), columns))
+
+
+def repeated_keys(keys: Frame, columns: Sequence[str]) -> Frame:
+    """The keys that are in more than one row."""
+
+    def repeated(frame: Frame) -> Frame:
+        return engines.pin(frame.group_by(*columns).agg(nw.len().alias(ROWS)).filter(nw.col(ROWS) > 1).drop(ROWS))
+
+    if not isinstance(native := keys.select(*columns).to_native(), pl.LazyFrame):
+        return repeated(keys)
+    return nw.concat([repeated(engines.wrap(part)) for part in _in_parts(native, columns, engines.height(keys))])
+
+
+def _order(columns: Sequence[str]) -> list[bool]:
+    return [True, *(False for _ in columns)]
+
+
+def _commonest(counts: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
+    if counts.height > MOST_KEYS_KEPT * 2:
+        counts = counts.top_k(MOST_KEYS_KEPT, by=[ROWS, *columns], reverse=[not down for down in _order(columns)])
+    # Two sorts by one column each are quicker than one by both.
+    return counts.sort(columns).sort(ROWS, descending=True, maintain_order=True).head(MOST_KEYS_KEPT)
+
+
+def _count(keys: pl.LazyFrame, columns: Sequence[str]) -> KeyCounts:
+    counts = keys.group_by(columns).len(ROWS).collect()
+    return KeyCounts(counts.height, _commonest(counts, columns))
+
+
+def _in_parts(keys: pl.LazyFrame, columns: Sequence[str], rows: int) -> Iterator[pl.LazyFrame]:
+    """Parts that can each be grouped in bounded memory. Equal keys land in the same part, on disk."""
+    hashed = pl.struct(columns).hash()
+    if (
+        rows <= MOST_KEYS_GROUPED
+        or (many := keys.select(hashed.approx_n_unique()).collect().item()) <= MOST_KEYS_GROUPED
+    ):
+        yield keys
+        return
+    from tempfile import TemporaryDirectory
+
+    part = (hashed % (many // MOST_KEYS_GROUPED + 1)).alias("part")
+    with TemporaryDirectory(prefix="ordeq-integrity-") as folder:
+        keys.sink_ipc(pl.PartitionBy(folder, key=part, include_key=False), maintain_order=False)
+        for path in Path(folder).iterdir():
+            yield pl.scan_ipc(sorted(path.iterdir()), glob=False)

@@ -1,0 +1,125 @@
+"""Brings two key columns to one type without changing any value.
+
+A value that the common type cannot hold exactly becomes null, and so matches nothing.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import narwhals.stable.v2 as nw
+
+_UNITS = ("s", "ms", "us", "ns")
+_DECIMAL_DIGITS = 38
+# Up to this scale, a float's fraction times a power of ten is still an exact float.
+_EXACT_FLOAT_SCALE = 15
+
+
+@dataclass(frozen=True)
+class Conversion:
+    source: Any
+    target: Any
+    # The column holds no value, or none that could match, so its type does not matter.
+    blank: bool = False
+
+    @property
+    def is_identity(self) -> bool:
+        return self.source == self.target and not self.blank
+
+    def __call__(self, key: nw.Expr) -> nw.Expr:
+        if self.blank:
+            return nw.when(key.is_null() & ~key.is_null()).then(nw.lit(0)).cast(self.target)
+        if self.is_identity:
+            return key
+        if self.source.is_float() and not self.target.is_float():
+            return _from_float(key.cast(nw.Float64), self.target)
+        if self.source.is_integer() and self.target.is_integer():
+            return _narrow_integer(key, self.source, self.target)
+        if self.target.is_decimal():
+            return _to_decimal(key, self.source, self.target)
+        if self.target.is_temporal() and self.source.time_unit != self.target.time_unit:
+            coarse = key.cast(self.target)
+            return nw.when(coarse.cast(self.source) == key).then(coarse)
+        return key.cast(self.target)
+
+
+def is_null(key: nw.Expr, dtype: Any) -> nw.Expr:
+    return key.is_null() | key.is_nan().fill_null(False) if dtype.is_float() else key.is_null()
+
+
+def is_text(dtype: Any) -> bool:
+    return isinstance(dtype, nw.String | nw.Categorical | nw.Enum)
+
+
+def is_whole(dtype: Any) -> bool:
+    return bool(dtype.is_integer() or (dtype.is_decimal() and dtype.scale == 0))
+
+
+def common_type(child: Any, parent: Any) -> Any | None:
+    """The type in which the two compare exactly, or None. The child's where it serves: the child is the larger."""
+    pair = (child, parent)
+    if all(is_text(dtype) or is_whole(dtype) or dtype == nw.Date for dtype in pair) and any(map(is_text, pair)):
+        return nw.String()
+    if all(dtype.is_numeric() for dtype in pair):
+        return _common_number(child, parent)
+    if isinstance(child, nw.Datetime) and isinstance(parent, nw.Datetime):
+        comparable = (child.time_zone is None) == (parent.time_zone is None)
+        return nw.Datetime(_coarser_unit(child, parent), child.time_zone) if comparable else None
+    if isinstance(child, nw.Duration) and isinstance(parent, nw.Duration):
+        return nw.Duration(_coarser_unit(child, parent))
+    return child if child == parent and not isinstance(child, nw.Unknown | nw.Object) else None
+
+
+def _common_number(child: Any, parent: Any) -> Any:
+    if child == parent:
+        return child
+    if scales := [dtype.scale for dtype in (child, parent) if dtype.is_decimal()]:
+        return nw.Decimal(_DECIMAL_DIGITS, max(scales))
+    if child.is_float() and parent.is_float():
+        return nw.Float64()
+    return child if child.is_integer() else parent
+
+
+def _coarser_unit(child: Any, parent: Any) -> Any:
+    return min(child.time_unit, parent.time_unit, key=_UNITS.index)
+
+
+def integer_range(dtype: Any) -> tuple[int, int]:
+    bits = int(str(dtype).rpartition("Int")[2])
+    return (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if dtype.is_signed_integer() else (0, 2**bits - 1)
+
+
+def _narrow_integer(key: nw.Expr, source: Any, target: Any) -> nw.Expr:
+    (source_low, source_high), (low, high) = integer_range(source), integer_range(target)
+    if source_low < low:
+        key = nw.when(key >= nw.lit(low, source)).then(key)
+    if source_high > high:
+        key = nw.when(key <= nw.lit(high, source)).then(key)
+    return key.cast(target)
+
+
+def _from_float(key: nw.Expr, target: Any) -> nw.Expr:
+    low, high = integer_range(target if target.is_integer() else nw.Int64())
+    # Both bounds are powers of two, so they are exact as floats.
+    key = nw.when((key >= float(low)) & (key < float(high + 1))).then(key)
+    if target.is_integer():
+        return nw.when(key % 1 == 0).then(key).cast(target)
+    scale = min(target.scale, _EXACT_FLOAT_SCALE)
+    key = nw.when((key * 2.0**scale) % 1 == 0).then(key)
+    whole = key.floor()
+    fraction = (key - whole).cast(nw.Decimal(_EXACT_FLOAT_SCALE + 1, scale))
+    exact = whole.cast(nw.Int64).cast(nw.Decimal(19 + scale, scale)) + fraction
+    return _to_decimal(exact, nw.Decimal(19 + scale, scale), target)
+
+
+def _to_decimal(key: nw.Expr, source: Any, target: Any) -> nw.Expr:
+    room = target.precision - target.scale
+    digits = source.precision - source.scale if source.is_decimal() else len(str(integer_range(source)[1]))
+    if digits > room:
+        bound = Decimal(10**room) if source.is_decimal() else 10**room
+        key = nw.when(key < nw.lit(bound, source)).then(key)
+        if not source.is_unsigned_integer():
+            key = nw.when(key > nw.lit(-bound, source)).then(key)
+    return key.cast(target)

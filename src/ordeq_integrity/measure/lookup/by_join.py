@@ -1,0 +1,57 @@
+"""What a lookup offers, and the plain one, which joins in the table's own engine."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias
+
+import narwhals.stable.v2 as nw
+
+Frame: TypeAlias = nw.LazyFrame[Any]
+
+VALID_FROM, VALID_TO = "valid_from", "valid_to"
+
+
+class Lookup(Protocol):
+    """Child columns have the types of the parent's keys. Flags are never null, and a null matches nothing."""
+
+    def lacking(self, child: Frame, columns: Sequence[str]) -> Frame:
+        """The rows whose key the parent lacks, in a form that the engine can push into its scan."""
+
+    def flag(self, child: Frame, columns: Sequence[str], name: str) -> Frame:
+        """Add column `name`: whether the parent has the row's key."""
+
+    def flag_valid(self, child: Frame, columns: Sequence[str], at: str, name: str, unjoined: Frame) -> Frame:
+        """Add column `name`: whether the parent has the row's key with VALID_FROM <= `at` < VALID_TO.
+
+        `unjoined` holds the same keys and times as `child`, without the joins made so far. A query that read `child`
+        twice would double in size with each check.
+        """
+
+    def flag_lists(self, child: Frame, column: str, lacking: str, null: str) -> Frame | None:
+        """Flag the lists with an element that the parent lacks, and those with a null; or give None."""
+
+
+class JoinLookup:
+    def __init__(self, parent: Frame, keys: Sequence[str]) -> None:
+        self._parent = parent
+        self._keys = list(keys)
+
+    def lacking(self, child: Frame, columns: Sequence[str]) -> Frame:
+        return child.join(self._parent.select(self._keys), left_on=list(columns), right_on=self._keys, how="anti")
+
+    def flag(self, child: Frame, columns: Sequence[str], name: str) -> Frame:
+        # A left join is the anti-join that keeps every row, so that one pass serves all of a child's keys.
+        aliases = [f"{name}_{index}" for index in range(len(columns))]
+        known = self._parent.select(nw.col(key).alias(alias) for key, alias in zip(self._keys, aliases, strict=True))
+        known = known.unique().with_columns(nw.lit(True).alias(name))
+        joined = child.join(known, left_on=list(columns), right_on=aliases, how="left")
+        return joined.with_columns(nw.col(name).fill_null(False))
+
+    def flag_valid(self, child: Frame, columns: Sequence[str], at: str, name: str, unjoined: Frame) -> Frame:
+        moments = unjoined.select(*columns, at).unique()
+        versions = moments.join(self._parent, left_on=list(columns), right_on=self._keys, how="inner")
+        started = nw.col(VALID_FROM).is_null() | (nw.col(VALID_FROM) <= nw.col(at))
+        not_ended = nw.col(VALID_TO).is_null() | (nw.col(at) < nw.col(VALID_TO))
+        return JoinLookup(versions.filter(started & not_ended), [*columns, at]).flag(child, [*columns, at], name)
+
+    def flag_lists(self, child: Frame, column: str, lacking: str, null: str) -> None:
+        return None

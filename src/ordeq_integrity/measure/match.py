@@ -1,0 +1,220 @@
+"""The rule itself: which rows of a child are orphans, and why. It is written once, for every engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import and_, or_
+from typing import Any
+
+import narwhals.stable.v2 as nw
+
+from ordeq_integrity.declare.rule import Part, Rule
+from ordeq_integrity.errors import reading_table
+from ordeq_integrity.measure import times
+from ordeq_integrity.measure.child_key import ChildKey, child_key
+from ordeq_integrity.measure.engines import INTERNAL, Frame, engine_of
+from ordeq_integrity.measure.key_types import is_text
+from ordeq_integrity.measure.parent import Parent, meet, names
+from ordeq_integrity.measure.source import Check, Source
+from ordeq_integrity.result import NO_SUCH_KEY, NOT_VALID, NULL_KEY, PENDING, SET_ASIDE
+
+REASON = "reason"
+_AT, _IDENTITY = "at", "identity"
+
+# Given references (rows with one key each), gives them back with whatever columns its condition needs.
+# The second frame holds the same references without any joins: see `Lookup.flag_valid`.
+Test = Callable[[Frame, Frame], tuple[Frame, nw.Expr]]
+
+
+def bind(check: Check, number: int, shared: dict[Any, Parent]) -> Match:
+    with reading_table(check.child.name):
+        key = child_key(check.rule, check.child)
+        parents = [meet(check.rule, key, source, shared) for source in check.parents]
+        originals = [
+            meet(check.rule, key, parent.source.original, shared) if parent.source.original else parent
+            for parent in parents
+        ]
+    return Match(check, number, key, parents, originals)
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """A check, bound to the columns and types of its tables."""
+
+    check: Check
+    # Several matches add their flags to one frame, so each has a number.
+    number: int
+    key: ChildKey
+    # As any quarantine leaves them, and as they were before it.
+    parents: Sequence[Parent]
+    original_parents: Sequence[Parent]
+
+    @property
+    def rule(self) -> Rule:
+        return self.check.rule
+
+    @property
+    def child(self) -> Source:
+        return self.check.child
+
+    @property
+    def nulls(self) -> str:
+        return self.check.blank.nulls
+
+    @property
+    def orphan_flag(self) -> str:
+        return f"orphan_{self.number}"
+
+    @property
+    def null_flag(self) -> str:
+        return f"null_{self.number}"
+
+    @property
+    def selected_flag(self) -> str:
+        return f"{INTERNAL}selected_{self.number}"
+
+    def orphans(self, rows: Frame) -> Frame:
+        """The orphans among `rows`. A plain key makes this a filter, which an engine can push into its scan."""
+        if self.key.list_column or self.rule.valid_between:
+            return self.flag(rows).filter(nw.col(self.orphan_flag))
+        rows = rows if self.nulls == "fail" else rows.filter(~self._is_exempt())
+        for parent in self.parents:
+            rows, columns = self.in_types_of(parent, rows)
+            rows = parent.lookup(rows, columns).lacking(rows, columns)
+        return rows
+
+    def flag(self, rows: Frame, unjoined: Frame | None = None) -> Frame:
+        """Add `orphan_flag` and `null_flag`. `unjoined` is `rows` without the flags of other matches."""
+        if (flagged := self._flag_lists_whole(rows)) is not None:
+            return flagged
+        unjoined = rows if unjoined is None else unjoined
+        rows, null = self._any_reference(rows, unjoined, self._has_null_part, self.null_flag)
+        rows, orphan = self._any_reference(rows, unjoined, self.is_unresolved, self.orphan_flag)
+        return rows.with_columns(null.alias(self.null_flag), orphan.alias(self.orphan_flag))
+
+    def with_null_keys(self, rows: Frame) -> Frame:
+        if self.key.list_column:
+            return self.flag(rows).filter(nw.col(self.null_flag))
+        return rows.filter(reduce(or_, self.key.null_parts()))
+
+    def needs_parent(self, rows: Frame) -> tuple[Frame, nw.Expr]:
+        test: Test = lambda references, _: (references, ~self._is_exempt())  # noqa: E731
+        return self._any_reference(rows, rows, test, f"needs_{self.number}")
+
+    def explain(self, orphans: Frame) -> Frame:
+        """Add REASON to orphans."""
+        tests: dict[str, Test] = {}
+        if self.nulls != "allow":
+            tests[NULL_KEY] = lambda references, _: (
+                references,
+                reduce(or_, self.key.null_parts()) & ~self._is_exempt(),
+            )
+        if self.rule.valid_between or self.lost_parents:
+            tests[NO_SUCH_KEY] = partial(self._is_missing, parents=self.original_parents, at_the_time=False)
+        if self.rule.valid_between and self.lost_parents:
+            tests[NOT_VALID] = partial(self._is_missing, parents=self.original_parents, at_the_time=True)
+        reason = nw.lit(SET_ASIDE if self.lost_parents else NOT_VALID if self.rule.valid_between else NO_SUCH_KEY)
+        unjoined = orphans = (
+            orphans.drop(*names("reason", len(tests)), strict=False) if self.key.list_column else orphans
+        )
+        for number, (text, test) in enumerate(reversed(tests.items())):
+            orphans, condition = self._any_reference(orphans, unjoined, test, flag := f"reason_{number}")
+            orphans = orphans.with_columns(condition.alias(flag))
+            reason = nw.when(nw.col(flag)).then(nw.lit(text)).otherwise(reason)
+        orphans = orphans.with_columns(reason.alias(REASON))
+        if self.rule.grace is None or self.key.time is None:
+            return orphans
+        young = times.is_young(nw.col(_AT), self.key.at_type, self.rule.grace)
+        may_arrive = young & nw.col(REASON).is_in([NO_SUCH_KEY, NOT_VALID])
+        reason = nw.when(may_arrive).then(nw.lit(PENDING)).otherwise(nw.col(REASON))
+        return self.key.time.add(orphans, _AT).with_columns(reason.alias(REASON))
+
+    @property
+    def lost_parents(self) -> bool:
+        return any(now is not then for now, then in zip(self.parents, self.original_parents, strict=True))
+
+    def in_types_of(self, parent: Parent, rows: Frame, *, as_they_are: bool = True) -> tuple[Frame, list[str]]:
+        """`rows` with the key in the types in which it meets `parent`, and the names of those columns."""
+        conversions = parent.from_child
+        is_lone_text = len(conversions) == 1 and is_text(conversions[0].source) and parent.is_held and not parent.time
+        # A lookup in memory takes categories as they are, which is quicker than their text.
+        as_categories = is_lone_text and not conversions[0].blank and not engine_of(rows).joins_in_place
+        if as_they_are and (as_categories or all(conversion.is_identity for conversion in conversions)):
+            return rows, list(self.key.columns)
+        aliases = names("reference", len(conversions))
+        parts = zip(conversions, self.key.columns, aliases, strict=True)
+        return rows.with_columns(convert(nw.col(column)).alias(alias) for convert, column, alias in parts), aliases
+
+    def is_unresolved(self, references: Frame, unjoined: Frame) -> tuple[Frame, nw.Expr]:
+        return self._is_missing(references, unjoined, self.parents, at_the_time=True)
+
+    def _has_null_part(self, references: Frame, unjoined: Frame) -> tuple[Frame, nw.Expr]:
+        return references, reduce(or_, self.key.null_parts())
+
+    def _is_missing(
+        self, references: Frame, unjoined: Frame, parents: Sequence[Parent], *, at_the_time: bool
+    ) -> tuple[Frame, nw.Expr]:
+        flags = names(f"found_{self.number}", len(parents))
+        references = references.drop(*flags, strict=False)
+        for parent, flag in zip(parents, flags, strict=True):
+            (references, columns), (plain, _) = self.in_types_of(parent, references), self.in_types_of(parent, unjoined)
+            lookup = parent.lookup(plain, columns)
+            if parent.time is None or not at_the_time:
+                references = lookup.flag(references, columns, flag)
+            else:
+                references = lookup.flag_valid(
+                    self._timed(references, parent), columns, _AT, flag, self._timed(plain, parent)
+                )
+        return references, ~reduce(or_, map(nw.col, flags)) & ~self._is_exempt()
+
+    def _timed(self, rows: Frame, parent: Parent) -> Frame:
+        assert self.key.time
+        assert parent.time
+        return self.key.time.add(rows, _AT).with_columns(nw.col(_AT).cast(parent.time))
+
+    def _is_exempt(self) -> nw.Expr:
+        """The keys that need no parent."""
+        if self.nulls == "fail":
+            # Not a literal, which Narwhals does not take as a filter.
+            return nw.col(self.key.columns[0]).is_null() & nw.lit(False)
+        return reduce(or_ if self.nulls == "allow" else and_, self.key.null_parts())
+
+    def _any_reference(self, rows: Frame, unjoined: Frame, test: Test, name: str) -> tuple[Frame, nw.Expr]:
+        """Whether any of a row's references meets the test. `name` is free to be used for a column."""
+        if self.key.list_column is None:
+            return test(rows, unjoined)
+        # Spark's rows have no number, so a row is known by its values.
+        columns = self.key.columns_read
+        unpacked = self.key.references(engine_of(unjoined.select(columns)).identity(columns, _IDENTITY))
+        references, condition = test(unpacked, unpacked)
+        met = engine_of(references.filter(condition).select(_IDENTITY)).as_lookup([_IDENTITY])
+        return met.flag(engine_of(rows).identity(columns, _IDENTITY), [_IDENTITY], name).drop(_IDENTITY), nw.col(name)
+
+    def _flag_lists_whole(self, rows: Frame) -> Frame | None:
+        """Some lookups can look inside lists without unpacking them, where the list is the whole key."""
+        parent, *others = self.parents
+        is_plain = parent.is_held and parent.from_child[0].is_identity and parent.time is None
+        if others or list(self.key.columns) != [self.key.list_column] or not is_plain:
+            return None
+        flagged = parent.lookup(rows, self.key.columns).flag_lists(
+            rows, self.key.columns[0], self.orphan_flag, self.null_flag
+        )
+        if flagged is None or self.nulls != "fail":
+            return flagged
+        return flagged.with_columns(nw.col(self.orphan_flag) | nw.col(self.null_flag))
+
+
+def flag_all(
+    child: Source, matches: Sequence[Match], parts: Sequence[Part] = (), more: Mapping[str, Any] | None = None
+) -> Frame:
+    """Every row of the child, with each match's `orphan_flag` and `selected_flag`, and these parts and conditions."""
+    conditions = {match.selected_flag: match.rule.where for match in matches if match.rule.where is not None}
+    parts = [*parts, *(part for match in matches for part in match.rule.child_parts)]
+    whole = rows = child.open(parts, conditions=conditions | dict(more or {}))
+    for match in matches:
+        flag = match.selected_flag
+        selected = (nw.col(flag).fill_null(False) if flag in conditions else nw.lit(True)) & child.is_data(whole)
+        rows = match.flag(rows, whole).with_columns(selected.alias(flag), nw.col(match.orphan_flag) & selected)
+    return rows

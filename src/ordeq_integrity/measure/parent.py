@@ -1,0 +1,192 @@
+"""A parent as a child's key meets it: the rows that count, their keys in common types, and how to look them up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import narwhals.stable.v2 as nw
+
+from ordeq_integrity.declare.rule import Rule
+from ordeq_integrity.errors import DeclarationError, reading_table
+from ordeq_integrity.measure import engines, times
+from ordeq_integrity.measure.child_key import ChildKey
+from ordeq_integrity.measure.engines import Frame, engine_of
+from ordeq_integrity.measure.key_types import Conversion, common_type, is_null, is_text, is_whole
+from ordeq_integrity.measure.lookup.by_join import VALID_FROM, VALID_TO, JoinLookup, Lookup
+from ordeq_integrity.measure.lookup.in_memory import MemoryLookup
+from ordeq_integrity.measure.source import Source
+
+MOST_KEYS_MOVED = 5_000_000
+# A parent on another engine with fewer keys is fetched without asking which side is the smaller.
+_FEW_KEYS = 100_000
+
+
+def names(kind: str, count: int) -> list[str]:
+    return [f"{kind}_{index}" for index in range(count)]
+
+
+@dataclass(frozen=True, eq=False)
+class Parent:
+    source: Source
+    # The rows that count, whole, and their key columns with what users call those.
+    rows: Frame
+    columns: Sequence[str]
+    labels: Sequence[str]
+    bounds: Sequence[times.TimeColumn]
+    # To the types in which the two sides meet.
+    from_child: Sequence[Conversion]
+    from_parent: Sequence[Conversion]
+    time: Any | None
+    # Whether Polars would match the two sides' keys just as their own engines do.
+    compares_exactly: bool
+    child_rows: int | None
+    # Whether the keys are worth keeping in the engine, as `rows` is a long query.
+    pinned: bool = False
+
+    @property
+    def written(self) -> list[str]:
+        return names("written", len(self.columns))
+
+    @property
+    def converted(self) -> list[str]:
+        return names("key", len(self.columns))
+
+    def with_rows(self, rows: Frame, *, pinned: bool = False) -> Parent:
+        return replace(self, rows=rows, pinned=pinned)
+
+    @cached_property
+    def _keys_in_engine(self) -> Frame:
+        rows = self.rows
+        for bound, alias in zip(self.bounds, (VALID_FROM, VALID_TO), strict=False):
+            rows = bound.add(rows, alias).with_columns(
+                times.as_bound(nw.col(alias), bound.dtype, self.time).alias(alias)
+            )
+        parts = list(zip(self.columns, self.from_parent, self.written, self.converted, strict=True))
+        keys = rows.filter(*(~is_null(nw.col(column), convert.source) for column, convert, _, _ in parts)).select(
+            *(nw.col(column).alias(written) for column, _, written, _ in parts),
+            *(convert(nw.col(column)).alias(converted) for column, convert, _, converted in parts),
+            *(VALID_FROM, VALID_TO)[: len(self.bounds)],
+        )
+        return engines.pin(keys) if self.pinned else keys
+
+    @cached_property
+    def _held(self) -> Any:
+        """The keys as a Polars frame, unless there are too many or Polars would compare them otherwise."""
+        engine = self.source.engine
+        if not (self.compares_exactly or not engine.joins_in_place) or not engine.most_keys_held:
+            return None
+        with reading_table(self.source.name):
+            keys = self._keys_in_engine if engine.in_memory else self._keys_in_engine.head(engine.most_keys_held + 1)
+            held = engine_of(keys).fetch_first(well_formed=self.source.from_table)
+        return held if engine.in_memory or held.height <= engine.most_keys_held else None
+
+    @property
+    def is_held(self) -> bool:
+        return self._held is not None
+
+    @cached_property
+    def keys(self) -> Frame:
+        """The `written` and `converted` keys, none null as written, with any bounds. In memory if they are held."""
+        return engines.wrap(self._held) if self.is_held else self._keys_in_engine
+
+    @cached_property
+    def _held_lookup(self) -> MemoryLookup:
+        return self._in_memory(self._held)
+
+    def _in_memory(self, keys: Any) -> MemoryLookup:
+        keys = keys.drop(self.written).drop_nulls(self.converted) if self._loses_keys else keys.drop(self.written)
+        return MemoryLookup(keys, self.converted, many_lookups=(self.child_rows or keys.height) >= keys.height)
+
+    @property
+    def _loses_keys(self) -> bool:
+        return not all(conversion.is_identity for conversion in self.from_parent)
+
+    @property
+    def known_unique(self) -> bool:
+        return self.is_held and not self._loses_keys and self._held_lookup.known_unique
+
+    def lookup(self, child: Frame, columns: Sequence[str]) -> Lookup:
+        """A lookup for these converted columns of `child`, on whichever engine that is."""
+        engine = engine_of(child)
+        if engine.joins_in_place and engine.can_join(engine_of(self.rows)):
+            return JoinLookup(self._keys_in_engine.drop(*self.written), self.converted)
+        return engine.lookup(self._held_lookup if self.is_held else self._in_memory(self._fetch_for(child, columns)))
+
+    def _fetch_for(self, child: Frame, columns: Sequence[str]) -> Any:
+        """At least those keys that the child refers to. Of the two sides, the one with fewer keys travels."""
+        keys = self._keys_in_engine
+        with reading_table(self.source.name):
+            if (count := engines.height(keys.head(MOST_KEYS_MOVED + 1))) <= _FEW_KEYS:
+                return engines.fetch(keys)
+        referred = child.select(nw.col(old).alias(new) for old, new in zip(columns, self.converted, strict=True))
+        wanted = engines.fetch(referred.drop_nulls().unique().head(count))
+        if wanted.height < count:
+            keys = keys.join(engine_of(keys).take_in(wanted), on=self.converted, how="semi")
+        elif count > MOST_KEYS_MOVED and not engine_of(child).can_join(engine_of(keys)):
+            raise DeclarationError(
+                f"{self.source.name} is on another engine or connection than the child, and both have more than "
+                f"{MOST_KEYS_MOVED:,} keys, the most that are moved; load both tables with the same engine"
+            )
+        with reading_table(self.source.name):
+            return engine_of(keys).fetch_first(well_formed=self.source.from_table)
+
+
+def meet(rule: Rule, child: ChildKey, source: Source, shared: dict[Any, Parent]) -> Parent:
+    """Settle the types in which the two sides compare. Checks that come to the same share one `Parent`."""
+    with reading_table(source.name):
+        rows = source.open_as_declared(rule.parent_parts, rule.parent_where, "parent_where")
+        columns, schema = [source.column(part) for part in rule.parent_keys], rows.collect_schema()
+        labels, engine = [source.label(part) for part in rule.parent_keys], engine_of(rows)
+        bounds = [times.time_column(rows, source.column(n), f"{source.name}.{n}") for n in rule.valid_between or ()]
+        pairs = [
+            _conversions(child, index, engine.key_type(column, schema[column]), rows, column, f"{source.name}.{label}")
+            for index, (column, label) in enumerate(zip(columns, labels, strict=True))
+        ]
+        exact = child.compares_exactly and engine.compares_exactly(columns)
+    time = None
+    if rule.valid_between:
+        described = f"{child.source.name}.{rule.at} and {source.name}.({', '.join(rule.valid_between)})"
+        time = times.common_time(child.at_type, [bound.dtype for bound in bounds], described)
+    from_child, from_parent = zip(*pairs, strict=True)
+    child_rows = child.source.engine.height() if child.source.engine.in_memory else None
+    parent = Parent(source, rows, columns, labels, bounds, from_child, from_parent, time, exact, child_rows)
+    sameness = (source, *columns, id(rule.parent_where), rule.valid_between, *pairs, time, exact)
+    return shared.setdefault(sameness, parent)
+
+
+def _conversions(
+    child: ChildKey, index: int, theirs: Any, rows: Frame, column: str, described: str
+) -> tuple[Conversion, Conversion]:
+    ours = child.types[index]
+    if (common := common_type(ours, theirs)) is not None:
+        return Conversion(ours, common), Conversion(theirs, common)
+    if engines.is_empty(rows.select(column).filter(~is_null(nw.col(column), theirs))) or child.is_blank(index):
+        return Conversion(ours, nw.Int64(), blank=True), Conversion(theirs, nw.Int64(), blank=True)
+    raise DeclarationError(
+        f"{child.source.name}.{child.labels[index]} is {ours} but {described} is {theirs}, "
+        "and the two have no exact comparison; cast one of them"
+    )
+
+
+def type_mismatches(child: ChildKey, parent: Parent) -> list[str]:
+    """Notes on keys that compare here, but on which the user's own join would go wrong."""
+    notes = []
+    for index, (ours, conversion) in enumerate(zip(child.types, parent.from_parent, strict=True)):
+        theirs = conversion.source
+        other = theirs if is_text(ours) else ours if is_text(theirs) else None
+        if ours.is_float() and theirs.is_float() and ours != theirs:
+            consequence = "fractions such as 0.1 differ between them"
+        elif other is not None and (is_whole(other) or other == nw.Date):
+            form = "ISO" if other == nw.Date else "plain decimal"
+            consequence = f"they were compared as {form} text, but a join on them needs a cast"
+        else:
+            continue
+        if not (engines.is_empty(parent.keys) or child.is_blank(index)):
+            notes.append(
+                f"type mismatch: {child.source.name}.{child.labels[index]} is {ours} but "
+                f"{parent.source.name}.{parent.labels[index]} is {theirs}; {consequence}"
+            )
+    return notes

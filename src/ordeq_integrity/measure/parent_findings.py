@@ -1,0 +1,110 @@
+"""What can be wrong with a parent: repeated keys, and too few or too many children."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import narwhals.stable.v2 as nw
+
+from ordeq_integrity.errors import reading_table
+from ordeq_integrity.measure import engines
+from ordeq_integrity.measure.engines import ROW, Frame, engine_of
+from ordeq_integrity.measure.key_counts import repeated_keys
+from ordeq_integrity.measure.lookup.by_join import VALID_FROM, VALID_TO
+from ordeq_integrity.measure.match import Match
+from ordeq_integrity.measure.parent import Parent
+from ordeq_integrity.result import Key
+
+SAMPLE_SIZE = 10
+CHILD_COUNT = "_child_count"
+
+
+@dataclass(frozen=True)
+class ParentFindings:
+    """Summed over a check's parents."""
+
+    counts: Mapping[str, int]
+    sample: Sequence[Key] = ()
+    # The rows behind it, by the parent's place in the check's list.
+    rows: Mapping[int, Any] = field(default_factory=dict)
+
+
+def duplicates(match: Match) -> ParentFindings:
+    total, sample, rows = 0, [], {}
+    for place, parent in enumerate(match.parents):
+        if parent.known_unique:
+            continue
+        with reading_table(parent.source.name):
+            keys = _as_joined(match, parent)
+            repeated = _overlapping_keys(keys, parent.written) if parent.time else repeated_keys(keys, parent.written)
+            if not (count := engines.height(repeated)):
+                continue
+            total += count
+            sample += _sample(repeated, parent)
+            if match.rule.duplicate_parents != "allow":
+                repeated = engines.beside(repeated, parent.rows)
+                whole = parent.rows.join(repeated, left_on=list(parent.columns), right_on=parent.written, how="semi")
+                whole = whole.sort(*parent.columns, *({ROW} & set(whole.columns)))
+                rows[place] = parent.source.hand_back(whole, {ROW: "_row"})
+    return ParentFindings({"keys": total}, sample, rows)
+
+
+def _as_joined(match: Match, parent: Parent) -> Frame:
+    """In a join, the parent's keys take on the child's collation, under which more of them may be the same."""
+    same_types = all(
+        ours.source == theirs.source for ours, theirs in zip(parent.from_child, parent.from_parent, strict=True)
+    )
+    joinable = engine_of(match.key.rows).can_join(engine_of(parent.keys))
+    if match.key.compares_exactly or match.key.list_column or parent.time or not (same_types and joinable):
+        return parent.keys
+    no_rows = match.key.rows.select(
+        nw.col(old).alias(new) for old, new in zip(match.key.columns, parent.written, strict=True)
+    )
+    return nw.concat([no_rows.head(0), parent.keys.select(parent.written)])
+
+
+def _sample(keys: Frame, parent: Parent) -> list[Key]:
+    first = engines.fetch(keys.sort(parent.written).head(SAMPLE_SIZE))
+    return first.rename(dict(zip(parent.written, parent.labels, strict=True))).to_dicts()
+
+
+def _overlapping_keys(versions: Frame, keys: Sequence[str]) -> Frame:
+    """In order of their start, if any two versions overlap then so do two neighbours."""
+    start, end = nw.col(VALID_FROM), nw.col(VALID_TO)
+    versions = versions.filter((start < end).fill_null(True)).with_columns(is_version=nw.lit(True))
+    versions = versions.with_columns(
+        earlier_end=end.shift(1).over(*keys, order_by=[VALID_FROM, VALID_TO]),
+        has_earlier=nw.col("is_version").shift(1).over(*keys, order_by=[VALID_FROM, VALID_TO]),
+    )
+    overlaps = ~nw.col("has_earlier").is_null() & (start < nw.col("earlier_end")).fill_null(True)
+    return versions.filter(overlaps).select(*keys).unique()
+
+
+def cardinality(match: Match, children: Frame) -> ParentFindings:
+    """`children` are the rows that count: selected, kept and no orphans."""
+    rule, count = match.rule, nw.col(CHILD_COUNT)
+    below = count < (rule.min_child_count or 0)
+    above = count < 0 if rule.max_child_count is None else count > rule.max_child_count
+    totals, sample, rows = {"below": 0, "above": 0}, [], {}
+    for place, parent in enumerate(match.parents):
+        offenders = engines.pin(_child_counts(match, parent, children).filter(below | above))
+        found = engine_of(offenders.select(below=below, above=above)).count_true(list(totals))
+        if not found["below"] + found["above"]:
+            continue
+        totals = {side: before + found[side] for side, before in totals.items()}
+        sample += _sample(offenders, parent)
+        reason = nw.when(below).then(nw.lit("too few children")).otherwise(nw.lit("too many children"))
+        offenders = offenders.sort(parent.written).with_columns(reason.alias("_reason"))
+        rows[place] = engine_of(offenders).renamed([*parent.labels, CHILD_COUNT, "_reason"])
+    return ParentFindings(totals, sample, rows)
+
+
+def _child_counts(match: Match, parent: Parent, children: Frame) -> Frame:
+    references, columns = match.in_types_of(parent, match.key.references(children), as_they_are=False)
+    counts = references.group_by(columns).agg(nw.len().alias(CHILD_COUNT))
+    if parent.source.members:
+        parent = parent.with_rows(parent.rows.filter(parent.source.is_data(parent.rows)))
+    keys = parent.keys.select(*parent.written, *parent.converted)
+    keys = keys if parent.time is None and parent.known_unique else keys.unique()
+    joined = keys.join(engines.beside(counts, keys), left_on=parent.converted, right_on=columns, how="left")
+    return joined.select(*parent.written, nw.col(CHILD_COUNT).fill_null(0))

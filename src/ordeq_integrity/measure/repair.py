@@ -1,0 +1,111 @@
+"""What nodes receive after a quarantine, or with an unknown member."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import polars as pl
+
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.measure import engines
+from ordeq_integrity.measure.engines import ROW, Frame, safe_name
+from ordeq_integrity.measure.key_types import is_text, is_whole
+from ordeq_integrity.measure.match import Match, flag_all
+from ordeq_integrity.measure.scan import Scan
+from ordeq_integrity.measure.source import Source, has_values
+from ordeq_integrity.text import shown
+
+
+def refuse_unfit_unknown_key(match: Match, others: Sequence[Match]) -> None:
+    """Raise unless the unknown key suits both tables, and giving it to orphans breaks no other check's key."""
+    if match.key.list_column:
+        raise DeclarationError("on_orphans='unknown' cannot replace the elements of a list; use 'quarantine'")
+    _unknown_values(match, match.child, match.key.labels)
+    _unknown_values(match, match.parents[0].source, match.parents[0].labels)
+    for other in others:
+        # Two checks with a `where` each are the halves of a polymorphic key.
+        are_halves = all(each.rule.where is not None for each in (match, other))
+        used = [*other.key.labels] if other is not match and other.child is match.child and not are_halves else []
+        used += [label for parent in other.parents if parent.source is match.child for label in parent.labels]
+        if shared := [label for label in match.key.labels if label in used]:
+            raise DeclarationError(
+                f"on_orphans='unknown' would rewrite {match.child.name}.{shared[0]}, which {other.check.blank.name} "
+                "also uses as a key; use 'quarantine'"
+            )
+
+
+def _unknown_values(match: Match, source: Source, labels: Sequence[str]) -> dict[int, Any]:
+    """The unknown key as values of these columns, by their position."""
+    values = {}
+    for label, value in zip(labels, match.rule.unknown_values, strict=True):
+        column = source.open([label]).select(source.column(label))
+        if (held := _as_value_of(value, column)) is None:
+            dtype = column.collect_schema().dtypes()[0]
+            raise DeclarationError(f"unknown_key {shown(value)} does not fit {source.name}.{label}, which is {dtype}")
+        values[source.position(label)] = held
+    return values
+
+
+def _as_value_of(value: Any, column: Frame) -> Any:
+    dtype = column.collect_schema().dtypes()[0]
+    if isinstance(value, str) == is_text(dtype) and isinstance(value, bool) == (dtype == nw.Boolean):
+        try:
+            held = pl.Series([value]).cast(engines.fetch(column.head(0)).dtypes[0]).item()
+        except (pl.exceptions.PolarsError, TypeError, OverflowError):
+            held = None
+        if held == value:
+            return held
+    # A column without values has no type to conflict with.
+    return value if not is_whole(dtype) and engines.is_empty(column.drop_nulls()) else None
+
+
+def kept_children(match: Match, scans: Mapping[Match, Scan]) -> Frame:
+    """The selected rows that are no orphans of `match`, and that no quarantine sets aside."""
+    leaving = [
+        other
+        for other, scan in scans.items()
+        if scan.orphan_count and (other is match or other.rule.on_orphans == "quarantine")
+    ]
+    # An orphan has no parent to count for, unless it is one for another reason than its key.
+    if leaving in ([], [match]) and not (match.key.list_column or match.rule.valid_between):
+        return match.key.rows
+    rows = flag_all(match.child, list(dict.fromkeys([match, *leaving])))
+    return rows.filter(nw.col(match.selected_flag), *(~nw.col(other.orphan_flag) for other in leaving))
+
+
+def repaired_child(child: Source, orphans: Mapping[Match, Frame]) -> Source:
+    """`orphans` holds those of each repair on this child that has any."""
+    if not orphans:
+        return child
+    if child.engine.in_memory:
+        # Rows in memory keep their numbers, so no key is looked up again.
+        rows = child.open([])
+        for match, its_orphans in orphans.items():
+            rows = engines.engine_of(its_orphans.select(ROW)).as_lookup([ROW]).flag(rows, [ROW], match.orphan_flag)
+    else:
+        rows = flag_all(child, list(orphans))
+    replacements = {}
+    for match in orphans:
+        if match.rule.on_orphans == "quarantine":
+            rows = rows.filter(~nw.col(match.orphan_flag))
+        else:
+            replacements[match.orphan_flag] = _unknown_values(match, child, match.key.labels)
+    return replace(child, native=child.engine.repaired(rows, replacements), original=child.original or child)
+
+
+def with_unknown_member(match: Match, parents: Sequence[Source]) -> Source:
+    """The first of `parents`, which are the check's parents as repaired so far, with the member if none has it."""
+    for source, parent in zip(parents, match.parents, strict=True):
+        rows, positions = source.open(parent.labels), [source.position(label) for label in parent.labels]
+        values = {
+            position: _as_value_of(value, rows.select(safe_name(position)))
+            for position, value in zip(positions, match.rule.unknown_values, strict=True)
+        }
+        if None in values.values() or engines.is_empty(rows.select(safe_name(positions[0])).drop_nulls()):
+            continue
+        if not engines.is_empty(rows.filter(has_values(rows, values))):
+            return parents[0]
+    first = parents[0]
+    member = _unknown_values(match, first, match.parents[0].labels)
+    return replace(first, native=first.engine.with_row(member), members=(*first.members, member))

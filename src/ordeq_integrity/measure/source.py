@@ -1,0 +1,154 @@
+"""A user's table as it was loaded, and a rule together with its tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import polars as pl
+
+from ordeq_integrity.declare.rule import Part, Rule
+from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.measure import engines
+from ordeq_integrity.measure.engines import INTERNAL, Engine, Frame, safe_name
+from ordeq_integrity.measure.engines.base import literal
+from ordeq_integrity.result import Result
+from ordeq_integrity.text import cause_of, shown
+
+_MOST_COLUMNS_LISTED = 30
+_SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas"}
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    name: str
+    native: Any
+    # Read by `Table`: its rows are known to be well formed, and its header may be in another case.
+    from_table: bool = False
+    # The same table before any repair.
+    original: Source | None = None
+    # The unknown members that were added to it, by position. Those rows are not data, so no rule judges them.
+    members: Sequence[Mapping[int, Any]] = ()
+
+    @cached_property
+    def engine(self) -> Engine:
+        if (engine := engines.find_engine(self.native)) is None:
+            kind = f"{type(self.native).__module__}.{type(self.native).__qualname__}".removeprefix("builtins.")
+            raise DeclarationError(
+                f"{self.name} is a {kind}, which cannot be checked. Make a table of it in a view, such as "
+                f"node(lambda rows: pl.DataFrame(list(rows)), inputs={self.name}), for the key and your nodes to read"
+            )
+        if len(set(engine.columns)) < len(engine.columns):
+            raise DeclarationError(f"{self.name} has two columns of the same name")
+        return engine
+
+    def column(self, part: Part) -> str:
+        """What a column or expression is called in the frames that `open` gives."""
+        return safe_name(self.position(part)) if isinstance(part, str) else f"{INTERNAL}{id(part)}"
+
+    def label(self, part: Part) -> str:
+        """A column in this table's spelling."""
+        return self.engine.columns[self.position(part)] if isinstance(part, str) else str(part)
+
+    def open(self, parts: Iterable[Part], where: Any = None, conditions: Mapping[str, Any] | None = None) -> Frame:
+        """The rows that `where` selects, with at least these parts as columns, and a column for each condition."""
+        listed = list(parts)
+        positions = [self.position(part) for part in listed if isinstance(part, str)]
+        positions += [position for member in self.members for position in member]
+        computed = {self.column(part): part for part in listed if not isinstance(part, str)}
+        return self.engine.open(positions, {**computed, **(conditions or {})}, where)
+
+    def open_as_declared(self, parts: Sequence[Part], where: Any, option: str) -> Frame:
+        """As `open`, with errors that say which part of the declaration does not suit this table."""
+        if computed := [part for part in parts if not isinstance(part, str)]:
+            with self._applying("the key's expression"):
+                self.open(computed).collect_schema()
+        if where is not None:
+            with self._applying(option):
+                if (dtype := self.open([], conditions={INTERNAL: where}).collect_schema()[INTERNAL]) != nw.Boolean:
+                    raise DeclarationError(f"the expression must be true or false for each row, but gives {dtype}")
+        return self.open(parts, where)
+
+    def is_data(self, frame: Frame) -> nw.Expr:
+        """Whether a row is not an unknown member that a repair added."""
+        members = (has_values(frame, member) for member in self.members)
+        return ~nw.any_horizontal(nw.lit(False), *members, ignore_nulls=True)
+
+    def hand_back(self, frame: Frame, extra: Mapping[str, str]) -> Any:
+        """Rows of an opened frame as the user's kind of table. `extra` maps further columns to the names they get."""
+        present = frame.columns
+        return self.engine.hand_back(frame, {old: self._free_name(new) for old, new in extra.items() if old in present})
+
+    def head(self, rows: int) -> pl.DataFrame:
+        return engines.engine_of(self.engine.hand_back(self.open([]).head(rows), {})).fetch()
+
+    def has(self, parts: Iterable[Part]) -> bool:
+        """Whether this is a table with these columns."""
+        return not isinstance(attempt(lambda: self.open(parts).collect_schema()), Exception)
+
+    def position(self, name: str) -> int:
+        columns = self.engine.columns
+        if any("\r" in column.rstrip() for column in columns) and self.head(1).is_empty():
+            raise DeclarationError(
+                f"{self.name} loaded as a header with no rows, as its line ends are CR; read it with Table"
+            )
+        if name in columns:
+            return columns.index(name)
+        alike = [column for column in columns if column.strip().casefold() == name.strip().casefold()]
+        if self.from_table and len(alike) == 1:
+            return columns.index(alike[0])
+        listed = ", ".join(map(shown, columns[:_MOST_COLUMNS_LISTED])) or "none"
+        more = ", ..." if len(columns) > _MOST_COLUMNS_LISTED else ""
+        advice = self._advice(name, alike or get_close_matches(name, columns, n=1, cutoff=0.75))
+        raise DeclarationError(f"{self.name} has no column {shown(name)}; its columns are {listed}{more}{advice}")
+
+    @contextmanager
+    def _applying(self, option: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise DeclarationError(f"{option} cannot be applied to {self.name}: {cause_of(error)}") from error
+
+    def _free_name(self, name: str) -> str:
+        # Some engines ignore case.
+        return self._free_name(f"_{name}") if name in map(str.lower, self.engine.columns) else name
+
+    def _advice(self, name: str, alike: list[str]) -> str:
+        columns = self.engine.columns
+        for separator, called in _SEPARATORS.items():
+            if len(columns) == 1 and name in (cell.strip('" \r') for cell in columns[0].split(separator)):
+                return f". It loaded as one column: the file is separated by {called}, so load it with that separator"
+        if alike:
+            return f". Did you mean {shown(alike[0])}?"
+        first = attempt(self.head, 5)
+        # A title row is shorter than the rows below it, so the reader may refuse those.
+        if len(columns) == 1 if isinstance(first, Exception) else name in str(first.select(pl.col(pl.String)).rows()):
+            return ". The first row seems to be a title, not the header: skip the rows above the header"
+        return ""
+
+
+def has_values(frame: Frame, values: Mapping[int, Any]) -> nw.Expr:
+    """Whether a row has these values, by the position of their column."""
+    schema, named = frame.collect_schema(), {safe_name(position): value for position, value in values.items()}
+    same = (nw.col(name) == literal(value, schema[name]) for name, value in named.items())
+    return nw.all_horizontal(*same, ignore_nulls=False).fill_null(False)
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """A rule with its tables."""
+
+    rule: Rule
+    child: Source
+    parents: Sequence[Source]
+    # Its result so far: the declaration alone.
+    blank: Result
+    # False if `orphans=` names another place for them than the results folder.
+    saves_orphans: bool = True
+    # Orphan keys of earlier runs to look for in the parents, each as a JSON list.
+    earlier_keys: Sequence[str] = ()

@@ -1,0 +1,100 @@
+"""Time columns: `at`, the bounds of `valid_between`, and the age of an orphan."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import polars as pl
+
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.measure import engines
+from ordeq_integrity.measure.engines import Frame
+from ordeq_integrity.measure.key_types import is_null
+from ordeq_integrity.text import shown
+
+# Clocks differ a little, so a time just ahead of now is young. One further ahead would stay young for too long.
+_MOST_CLOCK_SKEW = timedelta(days=1)
+_ZONE = r"[T ].*(?:Z|[+-]\d\d(?::?\d\d)?)$"
+
+
+@dataclass(frozen=True)
+class TimeColumn:
+    name: str
+    # None for a column without values, which has no type to conflict with.
+    dtype: Any | None
+    parsed: pl.Expr | None = None
+
+    def add(self, frame: Frame, alias: str) -> Frame:
+        if self.parsed is not None:
+            return engines.wrap(frame.to_native().with_columns(self.parsed.alias(alias)))
+        time = nw.lit(None, nw.Int64) if self.dtype is None else nw.col(self.name)
+        return frame.with_columns(time.alias(alias))
+
+
+def time_column(frame: Frame, name: str, described: str) -> TimeColumn:
+    values = frame.select(name)
+    dtype = values.collect_schema()[name]
+    if isinstance(dtype, nw.Date | nw.Datetime) or dtype.is_integer():
+        return TimeColumn(name, dtype)
+    first = engines.fetch(values.filter(~is_null(nw.col(name), dtype)).head(1)).to_series()
+    if first.is_empty():
+        return TimeColumn(name, None)
+    if dtype != nw.String or not isinstance(query := values.to_native(), pl.LazyFrame):
+        raise DeclarationError(f"{described} is {dtype}, but must be a date, a time or an integer")
+    zoned = bool(first.str.contains(_ZONE).item())
+    parsed = _from_iso(pl.col(name), zoned=zoned)
+    unread = query.filter(pl.col(name).is_not_null() & parsed.is_null()).head(1).collect()
+    if unread.height:
+        raise DeclarationError(
+            f"{described} holds {shown(unread.item())}; times in text must be in ISO form, such as 2026-01-31 or "
+            "2026-01-31T12:00:00, and either all or none with a zone"
+        )
+    return TimeColumn(name, nw.Datetime("us", "UTC" if zoned else None), parsed)
+
+
+def _from_iso(text: pl.Expr, *, zoned: bool) -> pl.Expr:
+    text = text.str.replace(" ", "T", literal=True)
+    zone = "%#z" if zoned else ""
+    forms = [f"%Y-%m-%dT%H:%M:%S%.f{zone}", f"%Y-%m-%dT%H:%M{zone}", *([] if zoned else ["%Y-%m-%d"])]
+    # The year pattern alone would also take the 01 of 01-02-03.
+    text = pl.when(text.str.slice(4, 1) == "-").then(text)
+    return pl.coalesce(text.str.to_datetime(form, time_unit="us", strict=False) for form in forms)
+
+
+def common_time(at: Any | None, bounds: list[Any | None], described: str) -> Any:
+    """The type in which `at` and the bounds compare. Rounding `at` down to the bounds' unit changes no answer."""
+    present = [dtype for dtype in (at, *bounds) if dtype is not None]
+    if all(dtype.is_integer() for dtype in present):
+        return nw.Int64()
+    if all(dtype == nw.Date for dtype in present):
+        return nw.Date()
+    zones = [getattr(dtype, "time_zone", None) for dtype in present]
+    if any(dtype.is_integer() for dtype in present) or len({zone is None for zone in zones}) > 1:
+        raise DeclarationError(f"{described} cannot be compared: they are {', '.join(map(str, present))}")
+    # Nanoseconds end in the year 2262, and an open end is often written as 9999-12-31.
+    in_nanoseconds = all(getattr(dtype, "time_unit", None) == "ns" for dtype in present)
+    return nw.Datetime("ns" if in_nanoseconds else "us", zones[0])
+
+
+def as_bound(bound: nw.Expr, dtype: Any | None, common: Any) -> nw.Expr:
+    """A bound in the common type. One that is finer than that type rounds up, which also changes no answer."""
+    if dtype is None:
+        return nw.lit(None, common)
+    rounded = bound.cast(common)
+    if getattr(dtype, "time_unit", None) == "ns" and common.time_unit != "ns":
+        return nw.when(rounded.cast(dtype) < bound).then(rounded.dt.offset_by("1us")).otherwise(rounded)
+    return rounded
+
+
+def is_young(at: nw.Expr, dtype: Any | None, grace: timedelta) -> nw.Expr:
+    """Times without a zone count as UTC."""
+    if dtype is None:
+        return nw.lit(False)
+    zone = getattr(dtype, "time_zone", None)
+    now = datetime.now(UTC) if zone else datetime.now(UTC).replace(tzinfo=None)
+    common = nw.Datetime("us", zone)
+    oldest = now - min(grace, now.replace(tzinfo=None) - datetime(1000, 1, 1))
+    newest = now + min(grace, _MOST_CLOCK_SKEW)
+    at = at.cast(common)
+    return ((at > nw.lit(oldest).cast(common)) & (at <= nw.lit(newest).cast(common))).fill_null(False)

@@ -1,0 +1,107 @@
+"""Measures many checks together, so that each table is read once. One that cannot be measured does not stop others."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, TypeVar
+
+from ordeq_integrity.errors import attempt, reading_table
+from ordeq_integrity.measure import repair
+from ordeq_integrity.measure.cascade import cascade
+from ordeq_integrity.measure.findings import Findings, findings_of, joint_share
+from ordeq_integrity.measure.match import Match, bind
+from ordeq_integrity.measure.parent import Parent
+from ordeq_integrity.measure.scan import MOST_CHECKS_IN_A_PASS, Scan, scan
+from ordeq_integrity.measure.source import Check, Source
+
+Item = TypeVar("Item")
+Measured = dict[Check, Findings | Exception]
+
+
+def measure(checks: Sequence[Check]) -> Measured:
+    """Each check's findings, or the fault that kept it from having any."""
+    started = perf_counter()
+    matches, measured = _bind_all(checks)
+    share_of_binding = (perf_counter() - started) / max(len(checks), 1)
+    for on_child in _grouped(matches, lambda match: match.child):
+        started = perf_counter()
+        found = _measure_child(on_child)
+        seconds = share_of_binding + (perf_counter() - started) / len(on_child)
+        measured |= {
+            check: each if isinstance(each, Exception) else replace(each, seconds=seconds)
+            for check, each in found.items()
+        }
+    return {check: measured[check] for check in checks}
+
+
+def _bind_all(checks: Sequence[Check]) -> tuple[list[Match], Measured]:
+    shared: dict[Any, Parent] = {}
+    bound = {check: attempt(bind, check, number, shared) for number, check in enumerate(checks)}
+    faults: Measured = {check: each for check, each in bound.items() if isinstance(each, Exception)}
+    matches = [each for each in bound.values() if isinstance(each, Match)]
+    for match in matches:
+        if match.rule.on_orphans == "unknown" and (fault := attempt(repair.refuse_unfit_unknown_key, match, matches)):
+            faults[match.check] = fault
+    matches = [match for match in matches if match.check not in faults]
+    if isinstance(cascaded := attempt(cascade, matches), Exception):
+        faults |= {match.check: cascaded for match in matches if match.rule.on_orphans == "quarantine"}
+        return [match for match in matches if match.check not in faults], faults
+    return cascaded, faults
+
+
+def _measure_child(matches: Sequence[Match]) -> Measured:
+    scanned: dict[Match, Scan | Exception] = {}
+    for alike in _grouped(matches, lambda match: where if isinstance(where := match.rule.where, str) else id(where)):
+        size = len(alike) if alike[0].child.engine.rereads_cheaply else MOST_CHECKS_IN_A_PASS
+        for start in range(0, len(alike), size):
+            scanned |= _scan(alike[start : start + size])
+    scans = {match: each for match, each in scanned.items() if isinstance(each, Scan)}
+    reading = reading_table(matches[0].child.name)
+    measured: Measured = {
+        match.check: attempt(reading(findings_of), match, each, scans) if isinstance(each, Scan) else each
+        for match, each in scanned.items()
+    }
+    taking = {
+        check: each
+        for check, each in measured.items()
+        if isinstance(each, Findings) and each.share and not check.rule.has_limit
+    }
+    if len(taking) > 1:
+        share = attempt(reading(joint_share), list(taking.values()))
+        measured |= {
+            check: share if isinstance(share, Exception) else replace(each, joint_share=share)
+            for check, each in taking.items()
+        }
+    return measured
+
+
+def _scan(matches: Sequence[Match]) -> dict[Match, Scan | Exception]:
+    scans = attempt(reading_table(matches[0].child.name)(scan), matches)
+    if not isinstance(scans, Exception):
+        return dict(zip(matches, scans, strict=True))
+    # The fault may lie with one check alone, such as a parent that cannot be read.
+    return {match: _scan([match])[match] for match in matches} if len(matches) > 1 else {matches[0]: scans}
+
+
+def repaired(measured: Iterable[Findings]) -> Mapping[Source, Source]:
+    """What nodes receive in place of each table that a repair changes."""
+    repairs = [findings for findings in measured if findings.match.rule.repairs]
+    tables: dict[Source, Source] = {}
+    for on_child in _grouped(repairs, lambda findings: findings.match.child):
+        child = on_child[0].match.child
+        with reading_table(child.name):
+            tables[child] = repair.repaired_child(
+                child, {each.match: each.explained for each in on_child if each.reasons}
+            )
+    for match in (findings.match for findings in repairs if findings.match.rule.on_orphans == "unknown"):
+        parents = match.check.parents
+        with reading_table(parents[0].name):
+            tables[parents[0]] = repair.with_unknown_member(match, [tables.get(each, each) for each in parents])
+    return tables
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())

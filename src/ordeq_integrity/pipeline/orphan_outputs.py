@@ -1,0 +1,102 @@
+"""The outputs that `check_NAME` hands its orphans to: the user's own, or the CSV file in the results folder."""
+
+import inspect
+import typing
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ordeq import Output
+
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.measure.engines import engine_annotated, engine_of
+from ordeq_integrity.result import Location, as_json
+from ordeq_integrity.store.folder import ResultsFolder, rows_file
+from ordeq_integrity.store.rows_csv import write_rows
+from ordeq_integrity.text import without_secrets
+
+
+@dataclass(frozen=True)
+class OrphansCSV(Output[Any]):
+    """`orphans/NAME.csv`, the latest run's copy."""
+
+    folder: ResultsFolder
+    name: str
+    # Whether the file holds these very rows already, as it does once the run has stored them.
+    holds: Callable[[Any], bool]
+
+    def save(self, orphans: Any) -> None:
+        if not self.holds(orphans):
+            with self.folder.files.writing(rows_file("orphans", self.name)) as file:
+                write_rows(orphans, file)
+
+    def __repr__(self) -> str:
+        return "OrphansCSV()"
+
+
+@dataclass(frozen=True)
+class OwnOutput:
+    """What `orphans=` names."""
+
+    io: Output[Any]
+    # From the child's kind of table to what `io` saves.
+    convert: Callable[[Any], Any]
+
+    @property
+    def location(self) -> Location | None:
+        path = getattr(self.io, "path", None)
+        if not isinstance(path, str | Path):
+            return None
+        if "://" in str(path) or ":/" in str(path)[2:]:
+            return without_secrets(str(path).partition("?")[0])
+        # Spark's paths are on the cluster's file system.
+        return None if "spark" in type(self.io).__module__ else Path(path).absolute()
+
+    def ready(self, orphans: Any) -> Any:
+        if isinstance(self.location, Path):
+            self.location.parent.mkdir(parents=True, exist_ok=True)
+        return self.convert(orphans)
+
+    def save(self, orphans: Any) -> None:
+        self.io.save(self.ready(orphans))
+
+
+def own_output(name: str, io: Any) -> OwnOutput:
+    """Refuses an output that saves something other than rows."""
+    if str(path := getattr(io, "path", "")).startswith("~"):
+        # Some libraries expand this and some do not.
+        io = copy(io)
+        vars(io)["path"] = type(path)(Path(path).expanduser())
+    annotation = _what_it_saves(io)
+    if engine := engine_annotated(annotation):
+        return OwnOutput(io, lambda rows: engine.from_any(engine_of(rows), io, annotation))
+    if annotation in ("", "typing.Any", "<class 'object'>") or annotation.startswith("~"):
+        return OwnOutput(io, lambda rows: rows)
+    outer, _, inner = annotation.lower().partition("[")
+    if "dict" in outer or ("dict" in inner and any(kind in outer for kind in ("list", "iterable", "sequence"))):
+        return OwnOutput(io, lambda rows: as_json(engine_of(rows).stream().collect().to_dicts()))
+    if all(any(kind in part for kind in ("list", "iterable", "sequence", "tuple")) for part in (outer, inner)):
+        return OwnOutput(io, _header_and_rows)
+    raise DeclarationError(
+        f"{name}: orphans= names a {type(io).__name__}, which saves {annotation.removeprefix('<class ').strip('>')}, "
+        "not a table; give it an output for frames, for lists of rows or for JSON"
+    )
+
+
+def _what_it_saves(io: Any) -> str:
+    save = inspect.unwrap(type(io).save)
+    _, parameter, *_ = inspect.signature(save).parameters.values()
+    annotation = parameter.annotation
+    with suppress(NameError, TypeError):
+        annotation = typing.get_type_hints(save).get(parameter.name, annotation)
+    if annotation is inspect.Parameter.empty:
+        annotation = next((kind for base in getattr(io, "__orig_bases__", ()) for kind in typing.get_args(base)), "")
+    return str(annotation)
+
+
+def _header_and_rows(rows: Any) -> list[list[Any]]:
+    frame = engine_of(rows).stream().collect()
+    return [frame.columns, *map(list, frame.iter_rows())]

@@ -1,0 +1,94 @@
+"""Finds the variables that hold tables and declarations, so that messages use the user's own names."""
+
+import ast
+import linecache
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePath
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from ordeq import View
+
+from ordeq_integrity.declare.describe import blank_result
+from ordeq_integrity.declare.foreign_key import ForeignKey
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.files import table_name
+from ordeq_integrity.planning.same_data import point_alike
+from ordeq_integrity.result import Result
+
+_LIBRARIES = {"duckdb", "narwhals", "numpy", "pandas", "polars", "pyarrow", "pyspark", *sys.stdlib_module_names}
+
+
+class Variable(NamedTuple):
+    module: str
+    name: str
+
+
+class Variables:
+    def __init__(self, objects: Iterable[object], also_in: Sequence[ModuleType]) -> None:
+        wanted = {id(each) for each in objects}
+        self._found: dict[int, Variable] = {}
+        # A module is listed once it has finished importing, so the one that made an object comes before its users.
+        loaded = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] not in _LIBRARIES]
+        for module in sorted([*loaded, *also_in], key=lambda module: module is sys.modules.get("__main__")):
+            # Not `vars`, which would load a lazily imported module.
+            names = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+            held = {name: value for name, value in list(names.items()) if id(value) in wanted and name.strip("_")}
+            for name in sorted(held.keys() - _assigned_in_loops(names), key=list(held).index) if held else ():
+                self._found.setdefault(id(held[name]), Variable(names.get("__name__", ""), name))
+
+    def of(self, value: object) -> Variable | None:
+        return self._found.get(id(value))
+
+    def table_name(self, table: object) -> str:
+        if variable := self.of(table):
+            return variable.name
+        if isinstance(table, View):
+            return table.name or table.func.__name__
+        if isinstance(path := getattr(table, "path", None), str | PurePath):
+            return table_name(str(path).partition("?")[0]) or type(table).__name__
+        return name if isinstance(name := getattr(table, "table", None), str) else type(table).__name__
+
+
+def _assigned_in_loops(module: dict[str, Any]) -> set[str]:
+    """Such a variable holds whichever object came last, so it names none of them."""
+    source = "".join(linecache.getlines(module.get("__file__") or "", module))
+    if not re.search(r"(?m)^\s*(for|while)\b", source):
+        return set()
+    statements = [each for each in ast.parse(source).body if not isinstance(each, ast.FunctionDef | ast.ClassDef)]
+    loops = [part for each in statements for part in ast.walk(each) if isinstance(part, ast.For | ast.While)]
+    names = (part for loop in loops for part in ast.walk(loop) if isinstance(part, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def blank_results(
+    keys: Sequence[ForeignKey], stored: Mapping[ForeignKey, str], variables: Variables
+) -> dict[ForeignKey, Result]:
+    """Each key's result before it is evaluated, under the names that the user gave it and its tables."""
+    blanks: dict[ForeignKey, Result] = {}
+    taken: dict[str, Result] = {}
+    for key in keys:
+        child, *parents = map(variables.table_name, (key.child, *key.parents))
+        to_itself = any(_is_same_table(parent, key.child) for parent in key.parents)
+        blank = blank_result(key, child, parents, refers_to_itself=to_itself)
+        variable, home = variables.of(key), variables.of(key.child)
+        blanks[key] = blank = replace(
+            blank,
+            name=key.name or (variable.name if variable else blank.name),
+            module=None if key in stored else key.declared_in,
+            catalog=stored.get(key) or (home.module if home else None),
+            stored=key in stored,
+        )
+        # Some file systems ignore case.
+        if (first := taken.setdefault(blank.name.casefold(), blank)) is not blank:
+            raise DeclarationError(
+                f"two checks are named {blank.name}: {first.relationship} and {blank.relationship}; give one a name="
+            )
+    return blanks
+
+
+def _is_same_table(one: Any, other: Any) -> bool:
+    return one is other or (not isinstance(one, View) and not isinstance(other, View) and point_alike(one, other))

@@ -1,0 +1,109 @@
+"""What each check cannot do without: nodes, and the repairs of other checks."""
+
+from collections.abc import Iterable, Sequence
+
+from ordeq import View
+
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.planning.graph import Graph, Step
+from ordeq_integrity.planning.ordeq_private import AnyIO
+from ordeq_integrity.planning.same_data import wrapped_by
+from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck
+from ordeq_integrity.result import Result
+
+
+class Needs:
+    def __init__(self, graph: Graph, checks: Sequence[PlannedCheck]) -> None:
+        """Refuses a repair that would not reach every total."""
+        self._graph, self._checks = graph, checks
+        repairs = [check for check in checks if check.repairs]
+        direct = {check: [repair for repair in repairs if _changes_input(repair, check)] for check in checks}
+        self.repairs_before = {check: _reachable(check, direct) for check in checks}
+        self.steps = {
+            check: graph.lineage(table.producer for table in self._tables_behind(check) if table.producer)
+            for check in checks
+        }
+        self._of_table: dict[CheckedTable, set[Step]] = {}
+        for check in checks:
+            self._of_table.setdefault(check.child, set()).update(self.steps[check])
+        for repair in repairs:
+            self._refuse_leaks(repair)
+
+    def _tables_behind(self, check: PlannedCheck) -> list[CheckedTable]:
+        return [table for each in (check, *self.repairs_before[check]) for table in each.tables]
+
+    def of_table(self, child: CheckedTable) -> set[Step]:
+        """The nodes that any check on this child needs."""
+        return self._of_table[child]
+
+    def interlocked(self, check: PlannedCheck) -> tuple[PlannedCheck, ...]:
+        """The check, and those that both need its repair and are needed by it."""
+        if not (mutual := [other for other in self.repairs_before[check] if check in self.repairs_before[other]]):
+            return (check,)
+        return tuple(each for each in self._checks if each in mutual)
+
+    def comes_before_save(self, check: PlannedCheck) -> bool:
+        """Whether a node makes and publishes the child, and no parent is built from what it makes."""
+        child, graph = check.child, self._graph
+        if child.producer is None or not graph.is_published(child.io):
+            return False
+        others = self.steps[check] - {child.producer}
+        return others.isdisjoint(child.readers) and not any(child.producer in graph.upstream[step] for step in others)
+
+    def _refuse_leaks(self, check: PlannedCheck) -> None:
+        graph, child = self._graph, check.child
+        repair = f"{check.name}: on_orphans={check.key.on_orphans!r}"
+        if isinstance(check.key.child, View) and not child.readers:
+            raise DeclarationError(
+                f"{check.name}: no node reads the view {child.name}, so on_orphans={check.key.on_orphans!r} would "
+                "protect nothing. Declare the key on the table that nodes read, with where= if need be"
+            )
+        if child.producer and graph.is_published(child.io) and not self.comes_before_save(check):
+            raise DeclarationError(
+                f"{repair} cannot repair {child.name} before it is saved, as its parent is built from it. "
+                "Declare the key on a later table"
+            )
+        for table in (table for table in check.repaired_tables if not table.producer):
+            ios = {table.io, *table.copies}
+            if others := [step for step in table.readers if _reads_otherwise(step, ios, table, graph)]:
+                raise unprotected(check.blank, others, table)
+        parents = {table.io for table in self._tables_behind(check)} - {child.io}
+        unrepaired = list(child.readers & self.steps[check])
+        for step in unrepaired:
+            for output in set(step.node.outputs) - parents:
+                readers = graph.readers_of(output)
+                if graph.is_published(output) or not readers <= self.steps[check]:
+                    raise DeclarationError(
+                        f"{repair} needs {step.name} for its parent, so that node gets {child.name} unrepaired, and "
+                        "would pass the orphans on to other tables. Build the parent in nodes of its own"
+                    )
+                unrepaired += readers - set(unrepaired)
+
+
+def unprotected(blank: Result, readers: Iterable[Step], table: CheckedTable) -> DeclarationError:
+    return DeclarationError(
+        f"{blank.name}: {min(step.name for step in readers)} loads {table.name} in another way than the declared IO "
+        f"does, so on_orphans={blank.on_orphans!r} cannot protect it. Use the same IO object in both"
+    )
+
+
+def _reads_otherwise(step: Step, ios: set[AnyIO], table: CheckedTable, graph: Graph) -> bool:
+    """Whether a node gets any of the table's data other than as one of these inputs."""
+    overlapping = set(graph.same.overlapping(table.io))
+    return any(
+        io not in ios and not overlapping.isdisjoint([io, *wrapped_by(io)]) for io in step.node.inputs
+    ) or ios.isdisjoint(step.node.inputs)
+
+
+def _changes_input(repair: PlannedCheck, check: PlannedCheck) -> bool:
+    """Whether `check` is only right once `repair` has been applied: to its parent, or to what it reads of its child."""
+    rewrites_key = repair.key.on_orphans == "unknown" and not set(repair.blank.on).isdisjoint(check.blank.on)
+    counted = [check.child] if check.key.bounds_children or rewrites_key else []
+    return repair is not check and any(table in repair.repaired_tables for table in [*check.parents, *counted])
+
+
+def _reachable(start: PlannedCheck, direct: dict[PlannedCheck, list[PlannedCheck]]) -> list[PlannedCheck]:
+    found = list(direct[start])
+    for check in found:
+        found += [other for other in direct[check] if other not in found]
+    return found

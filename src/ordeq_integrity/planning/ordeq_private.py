@@ -1,0 +1,60 @@
+"""Every private name of Ordeq's that this package needs. `tests/pipeline/test_ordeq_private.py` pins each."""
+
+import inspect
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from ordeq import IO, Input, Node, Output, _runner
+
+AnyIO: TypeAlias = Input[Any] | Output[Any]
+AnyNode: TypeAlias = Node[..., Any]
+
+_SET_BY_COPYING = {"_load_options", "_save_options", "input_hooks", "output_hooks", "_resource_", "_attributes"}
+_SET_BY_RUNNING = {"_data", "_unpersist", "_module", "_name", "__orig_class__"}
+
+
+def plain_run(*runnables: Any, **options: Any) -> None:
+    """Ordeq's own `run`, even where `ordeq.run` has been replaced."""
+    inspect.unwrap(_runner.run)(*runnables, **options)
+
+
+def resource_of(io: AnyIO) -> Hashable:
+    """What was given with `@`, or else the IO itself."""
+    return io._resource
+
+
+def load_options_of(io: AnyIO) -> dict[str, Any]:
+    return getattr(io, "_load_options", None) or {}
+
+
+def own_fields(io: AnyIO) -> dict[str, Any]:
+    """What the IO was made with, which its copies share."""
+    state = object.__getstate__(io)
+    in_slots = state[1] if isinstance(state, tuple) else {}
+    fields = {
+        name: value
+        for name, value in (vars(io) | in_slots).items()
+        if name not in _SET_BY_COPYING | _SET_BY_RUNNING
+        and not isinstance(getattr(type(io), name, None), cached_property)
+    }
+    # `Input(value)` holds nothing but its value.
+    return fields | (
+        {"value": vars(io)["_data"]} if vars(io).get("_unpersist") is False and "_data" in vars(io) else {}
+    )
+
+
+def is_copy(io: AnyIO) -> bool:
+    return not _SET_BY_COPYING.isdisjoint(vars(io))
+
+
+def is_in_memory(io: AnyIO) -> bool:
+    return type(io) in (IO, Input)
+
+
+def name_of(io: AnyIO) -> tuple[str | None, str | None]:
+    return io._module, io._name
+
+
+def set_name(io: AnyIO, module: str | None, name: str | None) -> None:
+    vars(io).update(_module=module, _name=name)

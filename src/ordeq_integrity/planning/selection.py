@@ -1,0 +1,198 @@
+"""Works out what a run consists of: its nodes, the checks that apply to them, and the order of both."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import ModuleType
+from typing import Any
+
+from ordeq import Input, Node, Output, View
+
+from ordeq_integrity.declare.foreign_key import Declared, ForeignKey
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.planning.collect import collect
+from ordeq_integrity.planning.graph import Graph, Step
+from ordeq_integrity.planning.naming import Variables, blank_results
+from ordeq_integrity.planning.needs import unprotected
+from ordeq_integrity.planning.ordeq_private import AnyIO, AnyNode
+from ordeq_integrity.planning.resolve import nodes_in, resolve, swaps_for, with_views
+from ordeq_integrity.planning.same_data import SameData
+from ordeq_integrity.planning.schedule import Stage, schedule
+from ordeq_integrity.planning.tables import PlannedCheck, Tables
+from ordeq_integrity.result import Result
+
+_NOT_REACHED = "not evaluated: the run stopped before its tables were ready"
+_NOT_USED = "not evaluated: no node in this run uses its child"
+
+
+@dataclass(frozen=True)
+class Selection:
+    # What Ordeq would have handed to run hooks.
+    ordeq_graph: Any
+    graph: Graph
+    stages: Sequence[Stage]
+    # One for every declaration, in order, as it stands before evaluation.
+    blanks: list[Result]
+    variables: Variables
+
+    @property
+    def checks(self) -> list[PlannedCheck]:
+        return [check for stage in self.stages for check in stage.checks]
+
+    @property
+    def check_nodes(self) -> list[Step]:
+        return [step for step in self.graph.steps if step.guards]
+
+
+def select(
+    runnables: Sequence[Any],
+    checks: Any,
+    stored: Mapping[ForeignKey, str],
+    *,
+    save: str = "all",
+    io: Mapping[Any, Any] | None = None,
+    node_filter: Callable[[AnyNode], bool] | None = None,
+    context: Any = None,
+) -> Selection:
+    """`stored` are further keys, each with its catalog's name. With no runnables, every check applies."""
+    if save not in ("all", "sinks", "none"):
+        raise DeclarationError(f"save must be 'all', 'sinks' or 'none', not {save!r}")
+    ordeq_graph = resolve(runnables, io=io, node_filter=node_filter, context=context)
+    collected = collect(runnables, checks)
+    keys, check_nodes = [*collected.foreign_keys, *stored], list(collected.check_nodes.values())
+    declared = [table for key in keys for table in (key.child, *key.parents)]
+    steps = _Steps(
+        ordeq_graph.topological_ordering, runnables, [*declared, *(key.orphans for key in keys), *check_nodes], io
+    )
+
+    own = Graph([step for step in steps.all if not step.guards or not isinstance(step.node, View)])
+    active = [
+        key
+        for key in keys
+        if not runnables or any(map(own.same.overlapping, steps.triggers(key.child, collected.modules)))
+    ]
+    in_use = [table for key in active for table in (key.child, *key.parents)]
+    steps.add((table for table in in_use if isinstance(table, View)), is_extra=True)
+    in_use += [key.orphans for key in active if key.orphans]
+    steps.add_check_nodes(check_nodes, [steps.io_of(table) for table in in_use] if runnables else None)
+
+    graph = Graph(steps.all, save)
+    variables = Variables([*keys, *declared, *graph.readers, *graph.writers], collected.modules)
+    blanks = blank_results(keys, stored, variables)
+    tables = Tables(graph)
+    planned = [check for key in active for check in _planned(key, blanks[key], steps, tables)]
+    _refuse_shared_outputs(planned, graph)
+    unevaluated = [
+        replace(blank, hints=[_NOT_REACHED if key in active else _NOT_USED]) for key, blank in blanks.items()
+    ]
+    return Selection(ordeq_graph, graph, schedule(graph, planned), unevaluated, variables)
+
+
+def _planned(key: ForeignKey, blank: Result, steps: "_Steps", tables: Tables) -> Iterator[PlannedCheck]:
+    """The check on its declared tables, then on each other way in which a node loads one of them."""
+    named = zip((key.child, *key.parents), (blank.child, *blank.parents), strict=True)
+    found = [tables.find(steps.ios_for(table), name) for table, name in named]
+    orphans = key.orphans and steps.io_of(key.orphans)
+    yield PlannedCheck(key, blank, found[0], found[1:], orphans)
+    for table in dict.fromkeys(found):
+        for variant in tables.variants[table]:
+            if key.repairs and not (table.producer and table is found[0]):
+                raise unprotected(blank, variant.readers, table)
+            child, *parents = (variant if each is table else each for each in found)
+            renamed = replace(blank, child=child.name, parents=[parent.name for parent in parents])
+            yield PlannedCheck(key, renamed, child, parents, orphans, variant)
+
+
+class _Steps:
+    """Ordeq's nodes, and those that checks add to them, all after `io=`."""
+
+    def __init__(
+        self,
+        ordered: Sequence[AnyNode],
+        runnables: Sequence[Any],
+        declared: Sequence[Any],
+        io: Mapping[Any, Any] | None,
+    ) -> None:
+        self._as_written = with_views(
+            [*(nodes_in(runnables) if io else ()), *(n for n in declared if isinstance(n, Node))]
+        )
+        ios: list[Any] = [
+            *declared,
+            *(each for node in self._as_written for each in (*node.inputs, *node.outputs, *node.checks)),
+        ]
+        ios = [each for each in ios if isinstance(each, Input | Output)]
+        self._swaps = swaps_for(ios, io)
+        self._known = {_identity(node): Step(node, self._guards(node)) for node in ordered}
+
+    @property
+    def all(self) -> list[Step]:
+        return list(self._known.values())
+
+    def io_of(self, table: Declared) -> AnyIO:
+        return table.outputs[0] if isinstance(table, View) else self._swaps.get(table, table)
+
+    def ios_for(self, table: Declared) -> list[AnyIO]:
+        """The IO to check, then the nodes' copies of it if `io=` has parted them from it."""
+        if isinstance(table, View) or not self._swaps:
+            return [self.io_of(table)]
+        copies = self._before_swaps.as_in(table)
+        if table not in self._swaps and copies and all(copy in self._swaps for copy in copies):
+            return [self._swaps[copy] for copy in copies]
+        return [self.io_of(each) for each in (table, *copies)]
+
+    @cached_property
+    def _before_swaps(self) -> SameData:
+        running = [node for node in self._as_written if _identity(self._swapped(node)) in self._known]
+        return SameData(io for node in running for io in (*node.inputs, *node.outputs))
+
+    def triggers(self, child: Declared, modules: Sequence[ModuleType]) -> Iterator[AnyIO]:
+        """A view that no node takes exists only to be checked, so it stands for its inputs."""
+        yield from self.ios_for(child)
+        if not isinstance(child, View):
+            return
+        homes = [*modules, *filter(None, [sys.modules.get(child.func.__module__)])]
+        nodes = [each for module in homes for each in vars(module).values() if isinstance(each, Node)]
+        if not any(child.outputs[0] in node.inputs and not node.checks for node in nodes):
+            yield from (io for view in with_views([child]) for table in view.inputs for io in self.ios_for(table))
+
+    def add(self, nodes: Iterable[AnyNode], *, is_extra: bool) -> None:
+        for node in map(self._swapped, nodes):
+            if _identity(node) not in self._known:
+                self.add(node.views, is_extra=True)
+                self._known[_identity(node)] = Step(node, self._guards(node), is_extra and not node.checks)
+
+    def add_check_nodes(self, nodes: list[AnyNode], in_use: list[AnyIO] | None) -> None:
+        """Add the check nodes whose table is in use, and then those that check what these put out."""
+        while nodes:
+            graph = Graph(self.all)
+            used = SameData([*graph.readers, *graph.writers, *(in_use or ())])
+            applies = [in_use is None or any(map(used.overlapping, self._guards(node))) for node in nodes]
+            if not any(applies):
+                return
+            self.add((node for node, applied in zip(nodes, applies, strict=True) if applied), is_extra=False)
+            nodes = [node for node, applied in zip(nodes, applies, strict=True) if not applied]
+
+    def _swapped(self, node: AnyNode) -> AnyNode:
+        if not self._swaps:
+            return node
+        inputs, outputs = ([self._swaps.get(io, io) for io in ios] for ios in (node.inputs, node.outputs))
+        return replace(node, inputs=tuple(inputs), outputs=tuple(outputs))  # type: ignore[arg-type]
+
+    def _guards(self, node: AnyNode) -> tuple[Any, ...]:
+        return tuple(self.io_of(each) if isinstance(each, Input | Output | View) else each for each in node.checks)
+
+
+def _identity(node: AnyNode) -> tuple[Any, ...]:
+    """Ordeq copies a node to name it, so the same node may come in two objects."""
+    return node.func, node.inputs, node.outputs
+
+
+def _refuse_shared_outputs(checks: Sequence[PlannedCheck], graph: Graph) -> None:
+    saving = [check for check in checks if check.orphans and not check.variant]
+    taken = [*(table.io for check in checks for table in check.tables), *graph.writers]
+    for check in saving:
+        assert check.orphans
+        if SameData(taken).overlapping(check.orphans):
+            raise DeclarationError(f"{check.name}: orphans= would overwrite a table or another output; give it its own")
+        taken.append(check.orphans)

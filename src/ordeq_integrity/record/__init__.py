@@ -1,1 +1,0 @@
-"""What lands on disk: saved rows, the latest results and their history."""

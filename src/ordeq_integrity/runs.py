@@ -1,0 +1,58 @@
+"""The record of one run: which it was, how it ended, and its results."""
+
+import os
+import re
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
+
+from ordeq_integrity.result import Result, as_json
+
+# A run is `unfinished` while it is under way, and for ever if it was killed. `refused` is before any node ran.
+Ending = Literal["unfinished", "passed", "stopped", "crashed", "refused"]
+
+RUN_ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{6}")
+_TIME_IN_ID = "%Y%m%dT%H%M%S%fZ"
+
+
+def run_id_at(time: datetime) -> str:
+    """Ids sort by the time at which their runs started."""
+    return f"{time.strftime(_TIME_IN_ID)}-{os.urandom(3).hex()}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    id: str
+    # What was checked: a `pipeline`, or only tables, by a `command` or the `server`.
+    kind: Literal["pipeline", "command", "server"]
+    partition: str | None = None
+    started_at: datetime
+    ended_at: datetime | None = None
+    ending: Ending = "unfinished"
+    # The checks or check node that stopped it, or the node in which it crashed.
+    ended_by: list[str] = field(default_factory=list)
+    error: str | None = None
+    # One for each foreign key, and one for each of the user's own check nodes.
+    results: list[Result] = field(default_factory=list)
+    check_nodes: list[Result] = field(default_factory=list)
+
+    @classmethod
+    def new(cls, **known: Any) -> Self:
+        now = datetime.now(UTC)
+        return cls(id=run_id_at(now), started_at=now, **known)
+
+    @property
+    def checks(self) -> list[Result]:
+        return [*self.results, *self.check_nodes]
+
+    def to_dict(self) -> dict[str, Any]:
+        listed = {name: [each.to_dict() for each in getattr(self, name)] for name in ("results", "check_nodes")}
+        return {item.name: listed.get(item.name) or as_json(getattr(self, item.name)) for item in fields(self)}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        restored: dict[str, Any] = {
+            **{name: data[name] and datetime.fromisoformat(data[name]) for name in ("started_at", "ended_at")},
+            **{name: [Result.from_dict(each) for each in data[name]] for name in ("results", "check_nodes")},
+        }
+        return cls(**{item.name: data[item.name] for item in fields(cls) if item.name in data} | restored)

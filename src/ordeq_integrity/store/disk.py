@@ -1,0 +1,109 @@
+"""Files in a local folder, each written whole or not at all. Names are relative, with `/` between their parts."""
+
+import os
+import shutil
+import signal
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ordeq_integrity.result import Location
+
+LOCK_WAIT_SECONDS = 30
+_PARTIAL = ".partial"
+_LONGEST_WRITE_SECONDS = 24 * 3600
+
+
+class Disk:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def locate(self, name: str) -> Location:
+        return self.root / name
+
+    def exists(self, name: str) -> bool:
+        return (self.root / name).exists()
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return (self.root / name).read_bytes()
+        return None
+
+    def names_in(self, folder: str) -> list[str]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return sorted(path.name for path in (self.root / folder).iterdir())
+        return []
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Any]:
+        """Gives what Polars can write to."""
+        with replacing(self.root / name, self.root) as partial:
+            yield partial
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.writing(name) as partial:
+            partial.write_bytes(content)
+
+    def copy(self, name: str, to: str) -> None:
+        with self.writing(to) as partial:
+            shutil.copyfile(self.root / name, partial)
+
+    def delete(self, name: str) -> None:
+        """A file, or a folder with all that is in it."""
+        if (path := self.root / name).is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.unlink()
+
+    def tidy(self, folder: str) -> None:
+        """Delete what runs that were killed while writing have left."""
+        for path in (self.root / folder).glob(f".*{_PARTIAL}"):
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime > _LONGEST_WRITE_SECONDS:
+                    path.unlink()
+
+    @contextmanager
+    def database(self, name: str, *, write: bool) -> Iterator[sqlite3.Connection]:
+        """A database that does not exist is only made for writing."""
+        if write:
+            self.root.mkdir(parents=True, exist_ok=True)
+        # Not read-only: the first reader after a killed run rolls back its journal.
+        path = self.root / name if write or self.exists(name) else ":memory:"
+        with closing(sqlite3.connect(path, timeout=LOCK_WAIT_SECONDS, isolation_level=None)) as database:
+            yield database
+
+
+@contextmanager
+def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """Gives a file to write, in `scratch` or beside `path`, which then takes the place of `path` in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = (scratch or path.parent) / f".{os.urandom(8).hex()}{_PARTIAL}"
+    with _deleting_if_terminated(partial):
+        try:
+            yield partial
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _deleting_if_terminated(partial: Path) -> Iterator[None]:
+    """SIGTERM, with which schedulers stop a job, runs no `finally`."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def terminate(*_: object) -> None:
+        partial.unlink(missing_ok=True)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,62 @@
+"""The results folder: where it is, and what each file in it is called."""
+
+import os
+import re
+from hashlib import sha256
+from pathlib import Path
+
+from ordeq_integrity.result import Location
+from ordeq_integrity.store.disk import Disk
+
+OUT_SETTING = "ORDEQ_INTEGRITY_OUT"
+DEFAULT_FOLDER = "integrity-results"
+
+RUNS = "runs"
+LATEST_RUN = f"{RUNS}/latest"
+LATEST_RESULTS = "results.json"
+HISTORY = "history.db"
+REPORT = "report.html"
+# Exists while the history holds checks, so that a run notices when it cannot read them.
+STORED_CHECKS_MARKER = "has-stored-checks"
+KINDS_OF_ROWS = ("orphans", "duplicates", "cardinality")
+
+# Our files by name, not `*`: the folder may be one that the user keeps other files in.
+_IGNORED = (
+    *(".gitignore", ".*.partial", LATEST_RESULTS, REPORT, f"{HISTORY}*", STORED_CHECKS_MARKER, *KINDS_OF_ROWS),
+    *(f"{RUNS}/*Z-*", LATEST_RUN, "backlog"),
+)
+_LONGEST_FILE_NAME = 200
+
+OutputDir = str | os.PathLike[str] | None
+
+
+class ResultsFolder:
+    def __init__(self, place: OutputDir = None) -> None:
+        place = os.fspath(place if place is not None else os.environ.get(OUT_SETTING) or DEFAULT_FOLDER)
+        self.files = Disk(Path(place).expanduser().absolute())
+
+    @property
+    def location(self) -> Location:
+        return self.files.locate("")
+
+    def hide_from_git(self) -> None:
+        wanted, present = "".join(f"/{name}\n" for name in _IGNORED).encode(), self.files.read(".gitignore")
+        if present is None or (present != wanted and wanted.startswith(present) and present):
+            self.files.write(".gitignore", wanted)
+
+
+def rows_file(kind: str, name: str, parent: int = 0) -> str:
+    """Within a run's folder, and within the results folder for the latest run's copy."""
+    return f"{kind}/{file_name(name)}{f'~{parent + 1}' if parent else ''}.csv"
+
+
+def in_run(run_id: str, name: str) -> str:
+    return f"{RUNS}/{run_id}/{name}"
+
+
+def file_name(name: str) -> str:
+    """A check's name as one harmless part of a path. Different names stay different."""
+    escaped = re.sub(r'^\.|[\x00-\x1f\x7f/\\:*?"<>|%~]', lambda found: f"%{ord(found[0]):02X}", name)
+    if len(escaped.encode()) <= _LONGEST_FILE_NAME:
+        return escaped
+    return f"{escaped[:40]}%{sha256(name.encode()).hexdigest()[:16]}"

@@ -1,0 +1,173 @@
+"""Puts one run's evidence in the results folder. A failed write is reported, and never hides a failed check."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from ordeq_integrity.errors import attempt
+from ordeq_integrity.result import Result, with_error
+from ordeq_integrity.runs import Ending, Run
+from ordeq_integrity.store import run_files
+from ordeq_integrity.store.database import HistoryError
+from ordeq_integrity.store.folder import (
+    KINDS_OF_ROWS,
+    LATEST_RESULTS,
+    LATEST_RUN,
+    ResultsFolder,
+    file_name,
+    in_run,
+    rows_file,
+)
+from ordeq_integrity.store.history_writer import add_results, unresolved_keys
+from ordeq_integrity.store.rows_csv import write_rows
+from ordeq_integrity.text import cause_of
+
+if TYPE_CHECKING:
+    from ordeq_integrity.measure.findings import Findings
+
+HISTORY_SETTING = "ORDEQ_INTEGRITY_HISTORY"
+PARTITION_SETTING = "ORDEQ_INTEGRITY_PARTITION"
+
+logger = logging.getLogger("ordeq_integrity")
+
+_BAD_TO_WORSE = ("skipped", "pass", "warn", "error", "fail")
+
+
+def partition_from(given: object) -> str | None:
+    """A scheduler may well hand over a date, or an empty setting."""
+    return (str(given) if given is not None else "") or os.environ.get(PARTITION_SETTING) or None
+
+
+class Recorder:
+    """Making one begins the run. `run` is always its record so far."""
+
+    def __init__(self, folder: ResultsFolder, run: Run, *, history: bool = True) -> None:
+        self.folder = folder
+        self._keep = run_files.time_to_keep()
+        is_off = os.environ.get(HISTORY_SETTING, "").lower() in ("off", "0", "false", "no")
+        self._history = run.kind == "server" or (history and not is_off)
+        # The server's executions do not take the place of the pipeline's last run.
+        self._is_latest = run.kind != "server"
+        self.run = replace(
+            run,
+            results=[self._stamped(run, each) for each in run.results],
+            check_nodes=[self._stamped(run, each) for each in run.check_nodes],
+        )
+        # A folder that cannot be written is reported with the first result, which is still worth having.
+        self._fault = attempt(self._begin)
+
+    @staticmethod
+    def _stamped(run: Run, result: Result) -> Result:
+        return replace(result, run_id=run.id, partition=run.partition)
+
+    def _begin(self) -> None:
+        files = self.folder.files
+        self.folder.hide_from_git()
+        run_files.write_run(self.folder, self.run)
+        if not self._is_latest:
+            return
+        run_files.keep_what_0_1_left(self.folder)
+        files.write(LATEST_RUN, self.run.id.encode())
+        # So that an older run's files are never taken for this one's.
+        files.delete(LATEST_RESULTS)
+        names = {file_name(result.name) for result in self.run.results}
+        for kind in KINDS_OF_ROWS:
+            for name in files.names_in(kind):
+                if name.removesuffix(".csv").partition("~")[0] in names:
+                    files.delete(f"{kind}/{name}")
+
+    def earlier_keys(self, blanks: Sequence[Result]) -> list[list[str]]:
+        return unresolved_keys(self.folder, blanks) if self._history else [[] for _ in blanks]
+
+    def store(self, judged: Sequence[tuple[Result, Findings | None]]) -> list[Result]:
+        """Save the rows, then the results. Gives each check's result as it now stands in the run.
+
+        A check may be evaluated on its tables as several nodes load them. Its worst result is the one that stands.
+        """
+        standing = {result.name: result for result in self.run.results}
+        worst: dict[str, tuple[Result, Findings | None]] = {}
+        for result, findings in judged:
+            if _badness(result) > _badness(standing[result.name]):
+                standing[result.name], worst[result.name] = result, (result, findings)
+        saved = [
+            (self._save_rows(self._stamped(self.run, result), findings), findings)
+            for result, findings in worst.values()
+        ]
+        self.record(*self._add_to_history(saved))
+        standing = {result.name: result for result in self.run.results}
+        return [standing[result.name] for result, _ in judged]
+
+    def _save_rows(self, result: Result, findings: Findings | None) -> Result:
+        if findings is None:
+            return result
+        files = {rows_file("duplicates", result.name, place): rows for place, rows in findings.duplicates.rows.items()}
+        if findings.cardinality:
+            files |= {
+                rows_file("cardinality", result.name, place): rows for place, rows in findings.cardinality.rows.items()
+            }
+        places = [self.folder.files.locate(in_run(self.run.id, name)) for name in files]
+        orphans_path = result.orphans_path
+        if findings.match.check.saves_orphans:
+            files = {(name := rows_file("orphans", result.name)): findings.orphans} | files
+            orphans_path = self.folder.files.locate(in_run(self.run.id, name))
+        for name, rows in files.items():
+            if fault := self._fault or attempt(self._write_rows, name, rows):
+                return with_error(
+                    result, fault, f"{self.folder.files.locate(in_run(self.run.id, name))} could not be written: "
+                )
+        return replace(result, orphans_path=orphans_path, other_paths=places)
+
+    def _write_rows(self, name: str, rows: Any) -> None:
+        with self.folder.files.writing(in_run(self.run.id, name)) as file:
+            write_rows(rows, file)
+        if self._is_latest:
+            self.folder.files.copy(in_run(self.run.id, name), name)
+
+    def _add_to_history(self, saved: Sequence[tuple[Result, Findings | None]]) -> list[Result]:
+        if self._history and saved:
+            try:
+                return add_results(self.folder, saved)
+            except HistoryError as error:
+                logger.warning("This run was not recorded: %s", error)
+        return [result for result, _ in saved]
+
+    def record(self, *results: Result) -> None:
+        """Put these in place of the run's results of the same names."""
+        new = {(result.name, bool(result.on)): self._stamped(self.run, result) for result in results}
+        self.run = replace(
+            self.run,
+            results=[new.get((each.name, True), each) for each in self.run.results],
+            check_nodes=[new.get((each.name, False), each) for each in self.run.check_nodes],
+        )
+        self._fault = self._fault or attempt(run_files.write_run, self.folder, self.run)
+
+    def end(self, ending: Ending | None = None, ended_by: Sequence[str] = (), error: str | None = None) -> Run:
+        """By default, it ends as its results say."""
+        stopping = [result.name for result in self.run.checks if result.stops]
+        self.run = replace(
+            self.run,
+            ended_at=datetime.now(UTC),
+            ending=ending or ("stopped" if stopping else "passed"),
+            ended_by=list(ended_by) or stopping,
+            error=error,
+        )
+        if (fault := attempt(self._write_ending)) and self.run.ending == "passed":
+            logger.warning("This run's ending was not recorded in %s: %s", self.folder.location, cause_of(fault))
+        return self.run
+
+    def _write_ending(self) -> None:
+        run_files.write_run(self.folder, self.run)
+        if self._is_latest:
+            # Another run may have started since, but this one ends last.
+            self.folder.files.write(LATEST_RUN, self.run.id.encode())
+            run_files.write_latest_results(self.folder, self.run)
+        run_files.expire_runs(self.folder, self._keep, but=self.run.id)
+
+
+def _badness(result: Result) -> tuple[int, int]:
+    return _BAD_TO_WORSE.index(result.status), result.orphan_count
