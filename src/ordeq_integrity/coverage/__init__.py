@@ -1,0 +1,21 @@
+"""Finds the joins in a pipeline's source, and the checks that guard them. No node is run.
+
+`joined_keys(["shop"])` gives the keys that the joins rely on, for `discover`.
+"""
+
+from collections.abc import Sequence
+
+from ordeq_integrity.coverage.findings import JoinedKey
+
+__all__ = ["JoinedKey", "joined_keys"]
+
+
+def joined_keys(modules: Sequence[str]) -> list[JoinedKey]:
+    """The key that each readable join relies on, once each, whether or not a check declares it already.
+
+    Modules with no nodes give an empty list. A join that is unread, marked as unchecked, or on a key that no table
+    holds gives none. Mistakes in the user's modules raise as they are.
+    """
+    from ordeq_integrity.coverage.survey import survey
+
+    return list(dict.fromkeys(key for finding in survey(modules, None) for key in finding.keys))
