@@ -7,12 +7,22 @@ import typer
 
 from ordeq_integrity.cli.options import Json, Null
 from ordeq_integrity.cli.output import print_json, progress
+from ordeq_integrity.text import printable
 
 
 def discover(
     place: Annotated[
-        str, typer.Argument(metavar="FOLDER_OR_CATALOG", help="A folder of files, or a module of Ordeq IOs.")
+        str,
+        typer.Argument(metavar="TABLES", help="A folder, a zip or SQLite file, a catalog module or a pipeline module."),
     ],
+    source: Annotated[
+        Path | None,
+        typer.Option(
+            "--from",
+            metavar="SOURCE",
+            help="Take the keys from SQL DDL, a SQLite database, a dbt project or a datapackage.json.",
+        ),
+    ] = None,
     null: Null = None,
     as_json: Json = False,
 ) -> None:
@@ -21,21 +31,20 @@ def discover(
     \b
     Examples:
       ordeq-integrity discover data/ > checks.py
-      ordeq-integrity discover catalog > pipelines/checks.py
+      ordeq-integrity discover catalog --from schema.sql > checks.py
+      ordeq-integrity discover pipelines > pipelines/checks.py
     """
     from ordeq_integrity.cli.program import importing
-    from ordeq_integrity.discover import find_keys, tables_in_catalog, tables_in_folder
+    from ordeq_integrity.discover import LeftOut, Proposal, find_keys
     from ordeq_integrity.discover.checks_file import checks_file
 
-    folder = Path(place)
-    # A package is a catalog, unless a separator shows that its folder is meant.
-    is_package = (folder / "__init__.py").exists() and place.isidentifier()
     with progress("Reading the tables") as show, redirect_stdout(sys.stderr), importing():
-        tables = (
-            tables_in_folder(folder, null or []) if folder.is_dir() and not is_package else tables_in_catalog(place)
-        )
-        proposals = find_keys(tables, show)
+        found = find_keys(place, source, null or [], show)
+    proposals = [each for each in found if isinstance(each, Proposal)]
+    left_out = [each for each in found if isinstance(each, LeftOut)]
+    for each in left_out:
+        typer.echo(printable(f"Left out {each}"), err=True)
     if as_json:
-        print_json([proposal.result.to_dict() | {"evidence": proposal.evidence} for proposal in proposals])
+        print_json([proposal.to_dict() for proposal in proposals])
     else:
-        typer.echo(checks_file(proposals).encode(), nl=False)
+        typer.echo(checks_file(proposals, left_out).encode(), nl=False)

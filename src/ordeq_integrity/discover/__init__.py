@@ -1,6 +1,34 @@
-"""Proposes single-column foreign keys among a set of tables, with the evidence for each."""
+"""Proposes foreign keys: from a source that states them, from a pipeline's joins, or from the data alone."""
 
-from ordeq_integrity.discover.proposals import find_keys
-from ordeq_integrity.discover.tables import tables_in_catalog, tables_in_folder
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
-__all__ = ["find_keys", "tables_in_catalog", "tables_in_folder"]
+from ordeq_integrity.coverage import joined_keys
+from ordeq_integrity.discover.guessed import guessed_keys
+from ordeq_integrity.discover.joined import keys_of_joins
+from ordeq_integrity.discover.keys import LeftOut, Proposal
+from ordeq_integrity.discover.stated import stated_keys
+from ordeq_integrity.discover.tables import tables_at, tables_in_catalog
+from ordeq_integrity.errors import DeclarationError
+
+__all__ = ["LeftOut", "Proposal", "find_keys"]
+
+
+def find_keys(
+    place: str, source: Path | None, null: Sequence[str], show: Callable[[str], None]
+) -> list[Proposal | LeftOut]:
+    """The keys among the tables at `place`, a path or a module, and what had to be left out."""
+    path = Path(place)
+    # A package is a module, unless a separator shows that its folder is meant.
+    is_package = place.isidentifier() and (path / "__init__.py").exists()
+    if path.exists() and not is_package and path.suffix != ".py":
+        tables = tables_at(path, null)
+    elif path.suffix == ".py" or not all(part.isidentifier() for part in place.split(".")):
+        raise DeclarationError(
+            f"{place} is neither a folder, a zip or SQLite file, nor a module's name as in an import"
+        )
+    elif not source and (joins := joined_keys([place])):
+        return list(keys_of_joins(joins))
+    else:
+        tables = tables_in_catalog(place)
+    return stated_keys(source, tables, show) if source else list(guessed_keys(tables, show))

@@ -1,29 +1,60 @@
 """Proposals as the text of a checks module."""
 
+import textwrap
 from collections.abc import Sequence
 
-from ordeq_integrity.discover.proposals import Proposal
-from ordeq_integrity.discover.tables import identifier
+from ordeq_integrity.discover.keys import LeftOut, Proposal
+from ordeq_integrity.discover.python_text import identifier, literal
+from ordeq_integrity.text import printable
+
+_WIDTH = 120
 
 
-def checks_file(proposals: Sequence[Proposal]) -> str:
-    if not proposals:
-        return '"""ordeq-integrity discover found no foreign keys."""\n'
-    tables = list(dict.fromkeys(table for proposal in proposals for table in (proposal.child, proposal.parent)))
-    imports = sorted({f"import {table.imported}" for table in tables if table.imported})
+def checks_file(proposals: Sequence[Proposal], left_out: Sequence[LeftOut]) -> str:
+    """A module that declares the proposals, and lists in comments what was left out."""
+    summary = (
+        "Foreign keys proposed by ordeq-integrity discover. Review them before relying on them."
+        if proposals
+        else "ordeq-integrity discover found no foreign keys."
+    )
+    notes = "\n".join(_comment(f"Left out {each}") for each in left_out)
+    return "\n\n".join(filter(None, [f'"""{summary}"""', *(_code(proposals) if proposals else []), notes])) + "\n"
+
+
+def _code(proposals: Sequence[Proposal]) -> list[str]:
+    tables = {table for proposal in proposals for table in (proposal.key.child, proposal.key.parent)}
+    imports = sorted({f"import {table.module}" for table in tables if table.module})
     definitions = sorted(table.definition for table in tables if table.definition)
-    blocks = [
-        '"""Foreign keys proposed by ordeq-integrity discover. Review them before relying on them."""',
+    taken = {table.expression.partition(".")[0] for table in tables}
+    return [
         "\n".join([*imports, f"from ordeq_integrity import ForeignKey{', Table' if definitions else ''}"]),
         "\n".join(definitions),
+        *(_declaration(proposal, identifier(proposal.result.name, taken)) for proposal in proposals),
     ]
-    taken = {table.expression.partition(".")[0] for table in tables}
-    for proposal in proposals:
-        (on,), (parent_on,) = proposal.result.on, proposal.result.parent_on
-        options = f"on={on!r}" + ("" if parent_on == on else f", parent_on={parent_on!r}")
-        blocks.append(
-            f"# {'; '.join(proposal.evidence)}\n"
-            f"{identifier(proposal.result.name, taken)} = "
-            f"ForeignKey({proposal.child.expression}, {proposal.parent.expression}, {options})"
-        )
-    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _declaration(proposal: Proposal, name: str) -> str:
+    key = proposal.key
+    columns = {"on": key.on} | ({} if key.parent_on == key.on else {"parent_on": key.parent_on})
+    options = {option: list(names) if len(names) > 1 else names[0] for option, names in columns.items()}
+    arguments = [
+        key.child.expression,
+        key.parent.expression,
+        *(f"{option}={literal(value)}" for option, value in {**options, **key.options}.items()),
+    ]
+    code = f"{name} = ForeignKey({', '.join(arguments)})"
+    if len(code) > _WIDTH:
+        code = "\n".join([f"{name} = ForeignKey(", *(f"    {argument}," for argument in arguments), ")"])
+    return f"{_comment('; '.join(proposal.evidence))}\n{code}"
+
+
+def _comment(text: str) -> str:
+    # An encoding named in a module's first two lines would change how it is read, but the docstring takes those.
+    return textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent="# ",
+        subsequent_indent="# ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

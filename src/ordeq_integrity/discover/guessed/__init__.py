@@ -1,0 +1,33 @@
+"""Single-column keys from the data alone: columns are paired by names and values, then confirmed by the check."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ordeq_integrity.discover.confirm import confirm, matched_share
+from ordeq_integrity.discover.guessed.columns import Column, columns_of
+from ordeq_integrity.discover.guessed.pairs import Pair, likely_pairs
+from ordeq_integrity.discover.keys import Key, LeftOut, Proposal
+from ordeq_integrity.discover.reading import Data
+from ordeq_integrity.discover.tables import Candidate
+
+
+def guessed_keys(tables: Sequence[Candidate], show: Callable[[str], None]) -> Iterator[Proposal | LeftOut]:
+    """The keys that the tables' names and values suggest, and the tables that could not be read."""
+    columns: list[Column] = []
+    for table in tables:
+        show(f"Reading {table.name}")
+        if isinstance(table.data, Data):
+            columns += columns_of(table, table.data)
+        else:
+            yield LeftOut(table.name, str(table.data))
+    pairs = likely_pairs(columns, tables, show)
+    show("Checking the candidates")
+    for pair in pairs:
+        key = Key(pair.child.table, pair.parent.table, (pair.child.name,), (pair.parent.name,), pair.clue.wording)
+        proposal = confirm(key)
+        if isinstance(proposal, LeftOut) or _holds_on_all_rows(pair, proposal):
+            yield proposal
+
+
+def _holds_on_all_rows(pair: Pair, proposal: Proposal) -> bool:
+    few_repeats = proposal.result.duplicate_parent_keys <= 1 + pair.parent.distinct / 10
+    return few_repeats and matched_share(proposal.result) >= pair.clue.share_needed

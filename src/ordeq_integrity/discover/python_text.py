@@ -1,0 +1,23 @@
+"""Users' names and values as Python source in which they stay text."""
+
+import keyword
+import re
+import unicodedata
+
+
+def identifier(text: str, taken: set[str]) -> str:
+    """A Python name made from `text` that is not yet in `taken`, to which it is added."""
+    letters = (char if f"a{char}".isidentifier() else "_" for char in unicodedata.normalize("NFKC", text).lower())
+    name = re.sub("_+", "_", "".join(letters)).strip("_")
+    name = name if name.isidentifier() else f"table_{name}"
+    while name in taken or keyword.iskeyword(name):
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def literal(value: object) -> str:
+    """`repr`, with the double quotes that formatters prefer."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(literal, value))}]"
+    return f'"{repr(value)[1:-1]}"' if isinstance(value, str) and '"' not in value else repr(value)

@@ -1,0 +1,54 @@
+"""Carries a source's SQL condition over to one of the user's tables."""
+
+import polars as pl
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
+from ordeq_integrity.discover.reading import Data
+from ordeq_integrity.discover.spelling import NoPlaceError, column_in
+from ordeq_integrity.discover.tables import Candidate
+
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.In, exp.Between)
+# sqlglot counts these among functions, but they call nothing.
+_OPERATORS = (exp.Connector, exp.Cast)
+
+
+def condition_on(table: Candidate, condition: str) -> str:
+    """The condition, changed only where the table spells a column otherwise, or holds its numbers as text."""
+    stated = _parsed(condition)
+    fitted = stated.copy()
+    for column in list(fitted.find_all(exp.Column)):
+        name = column_in(table, column.name)
+        if name != column.name or column.table:
+            column = column.replace(exp.column(name))
+        holds_text = isinstance(table.data, Data) and table.data.first_rows.schema[name] == pl.String
+        if holds_text and _is_compared_with_number(column):
+            column.replace(exp.cast(column.copy(), "double"))
+    return condition if fitted.sql() == stated.sql() and not _has_comment(stated) else fitted.sql(comments=False)
+
+
+def calls_function(condition: str) -> bool:
+    """Whether trying the condition would do more than compare values."""
+    return any(not isinstance(call, _OPERATORS) for call in _parsed(condition).find_all(exp.Func))
+
+
+def _parsed(condition: str) -> exp.Expr:
+    if "{{" in condition or "{%" in condition:
+        raise NoPlaceError(f"its condition holds Jinja, which is not run: {condition}")
+    try:
+        trees = sqlglot.parse(condition)
+    except (SqlglotError, RecursionError):
+        trees = []
+    if len(trees) != 1 or not isinstance(trees[0], exp.Condition) or trees[0].find(exp.Query, exp.Table):
+        raise NoPlaceError(f"its condition is not plain SQL on the table's own columns: {condition}")
+    return trees[0]
+
+
+def _is_compared_with_number(column: exp.Expr) -> bool:
+    comparison = column.parent
+    return isinstance(comparison, _COMPARISONS) and any(side.is_number for side in comparison.iter_expressions())
+
+
+def _has_comment(tree: exp.Expr) -> bool:
+    return any(part.comments for part in tree.walk())

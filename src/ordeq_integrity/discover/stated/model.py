@@ -1,0 +1,40 @@
+"""Keys in a source's own names, before they are placed among the user's tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ordeq_integrity.discover.keys import relationship
+
+
+@dataclass(frozen=True)
+class StatedTable:
+    name: str
+    schema: str = ""
+    # The name that it is stored under, where the source has two.
+    alias: str = field(default="", compare=False)
+    # The texts that mean null in its file.
+    null: tuple[str, ...] = field(default=(), compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}" if self.schema else self.name
+
+
+@dataclass(frozen=True)
+class StatedKey:
+    child: StatedTable
+    parent: StatedTable
+    on: tuple[str, ...]
+    parent_on: tuple[str, ...]
+    # Further arguments of `ForeignKey`.
+    options: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        return relationship(str(self.child), self.on, str(self.parent), self.parent_on)
+
+
+def nulls_option(required: list[bool], *, match_full: bool = False) -> str:
+    """The `nulls` that means the same as a source's NOT NULL, given for each column of the key."""
+    if all(required) or (match_full and any(required)):
+        return "fail"
+    return "full" if match_full and len(required) > 1 else "allow"
