@@ -10,6 +10,8 @@ from ordeq_integrity import DeclarationError, Table
 
 CLEAN = "id,name,note\n007,café,x\nNA, b ,\n"
 ROWS = [{"id": "007", "name": "café", "note": "x"}, {"id": "NA", "name": " b ", "note": None}]
+UNQUOTED = 'k\tnote\n1\t"loose\n9\tx\n2\tneedle 2"\n'
+TWO_TABLES = "order,key\n1,P9\n\norder,k\n3,P1\n"
 FORMS = {
     "clean": CLEAN,
     "semicolons": CLEAN.replace(",", ";"),
@@ -29,6 +31,7 @@ FORMS = {
     "padded title": "Products,,\n,,\n" + CLEAN,
     "title with a comma": "Products, March\n\n" + CLEAN.replace(",", ";"),
     "padded header": CLEAN.replace("id,name", " id , name"),
+    "spaces and quotes": 'id, name, note\n007, "café", x\nNA, " b ", \n',
     "quoted": '"id","name","note"\n"007","café","x"\n"NA"," b ",""\n',
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "gzip of utf-16": gzip.compress(CLEAN.encode("utf-16"), mtime=0),
@@ -69,6 +72,21 @@ def test_every_form_reads_as_the_clean_file(load, form, columns):
         ("a,b\tc\n1,2\t3\n", {"separator": "\\t"}, {"a,b": ["1,2"], "c": ["3"]}),
         ('a,b\n5" pipe,1\n6" pipe,2\n', {}, {"a": ['5" pipe', '6" pipe'], "b": ["1", "2"]}),
         ('a,b\n"x\r\n\ny ""z""",1\n', {}, {"a": ['x\r\n\ny "z"'], "b": ["1"]}),
+        ('a, b, c\n1, P1, x\n2, "P, 2",\n', {}, {"a": ["1", "2"], "b": ["P1", "P, 2"], "c": ["x", None]}),
+        ("a; b\n1; P1\n", {}, {"a": ["1"], "b": ["P1"]}),
+        ("a, b\n1,P1\n2, P2\n", {}, {"a": ["1", "2"], "b": ["P1", " P2"]}),
+        ("a,b\n1, P1\n", {}, {"a": ["1"], "b": [" P1"]}),
+        (UNQUOTED, {"quotes": False}, {"k": ["1", "9", "2"], "note": ['"loose', "x", 'needle 2"']}),
+        (UNQUOTED, {"quotes": True}, {"k": ["1"], "note": ["loose\n9\tx\n2\tneedle 2"]}),
+        ('k\tnote\n1\t"a\nb"\n', {}, {"k": ["1"], "note": ["a\nb"]}),
+        ('k,to\n1,"Main St\nSalem, OR"\n', {}, {"k": ["1"], "to": ["Main St\nSalem, OR"]}),
+        ('"k";"n"\n1;"a\nb;c"\n', {}, {"k": ["1"], "n": ["a\nb;c"]}),
+        ('k;n\n1;"a\nb;c"\n2;"d\ne"\n', {}, {"k": ["1", "2"], "n": ["a\nb;c", "d\ne"]}),
+        ('\ufeff"7","x"\n', {"header": False}, {"1": ["7"], "2": ["x"]}),
+        ("Sales, March\n\nk,n\nA,B\n", {"columns": ["k"]}, {"k": ["A"], "n": ["B"]}),
+        ("Report,Sales\nBy,Ann\n\nk,n,m\n1,2,3\n", {"columns": ["k"]}, {"k": ["1"], "n": ["2"], "m": ["3"]}),
+        (TWO_TABLES, {"columns": ["k"], "skip_lines": 3}, {"order": ["3"], "k": ["P1"]}),
+        ("a\x01b\n1\x012\n", {"separator": "\x01"}, {"a": ["1"], "b": ["2"]}),
         ("x^2,b\n4,2\n", {}, {"x^2": ["4"], "b": ["2"]}),
         ("a\ncafé\ncafè\n5 €\n".encode("cp1252"), {}, {"a": ["café", "cafè", "5 €"]}),
         ("a\nМосква\n".encode("cp1251"), {"encoding": "cp1251"}, {"a": ["Москва"]}),  # noqa: RUF001
@@ -88,6 +106,20 @@ def test_reads(load, content, options, expected):
         ('a,b\n1,2\n3,"x\n4,y\n', {}, "line 3: a cell opens with a quote"),
         ('a,b\n1,"x\n2,"y"\n3,z\n', {}, "line 2: a cell opens with a quote"),
         ("id,b,id\n1,2,3\n", {"columns": ["id"]}, "line 1: columns 1 and 3 are each named 'id'"),
+        (UNQUOTED, {}, "line 2: a quote opens a cell of several lines"),
+        (UNQUOTED.replace("\t", ","), {}, "--no-quotes (quotes=False)"),
+        (UNQUOTED.replace("\n", "\r"), {}, "--no-quotes (quotes=False)"),
+        (UNQUOTED.replace("9\tx", "9"), {}, "--no-quotes (quotes=False)"),
+        ('k\n"1\n9\n2"\n', {}, "--no-quotes (quotes=False)"),
+        (TWO_TABLES, {"columns": ["k"]}, "line 4: this looks like the header, but the rows above could be data"),
+        (TWO_TABLES.replace(",k\n3,P1", ",k,n\n3,P1,x"), {"columns": ["k"]}, "give 3 as --skip-lines"),
+        ("1,P9\norder,k\n3,P1\n", {"columns": ["k"]}, "give 1 as --skip-lines"),
+        ("1,P9\n\norder,k\n3,P1\n", {"columns": ["k"]}, "give 2 as --skip-lines"),
+        ("code,n\nID,2\nFR,3\n", {"columns": ["id"]}, "could be data"),
+        ("key\nP9\n\nk\nP1\n", {"columns": ["k"]}, "could be data"),
+        ("a,b\n1,2\n3;4\n", {}, "line 3: this row has another separator"),
+        ("k\nZürich\n".encode() + b"Z\xffrich\n", {}, "line 3: byte 0xFF is not utf-8"),
+        (b"k\nZ\xc3rich\n" + "Zürich\n".encode(), {}, "line 2: byte 0xC3 is not utf-8"),
         ("1,5;2,5\n", {"header": False}, "--separator"),
         ("", {}, "the file is empty"),
         ("\ufeff\n \n", {}, "the file is empty"),
@@ -115,15 +147,32 @@ def test_glob_characters_are_literal(load):
 
 
 def test_a_clean_file_is_scanned_where_it_lies(load):
-    plan = load('id,b\r\n1,"é,\n"\r\n\r\n').select("id").explain()
+    plan = load('id,b\r\n1,"é,\nx"\r\n').select("id").explain()
     assert "table.csv" in plan
-    assert "PROJECT 1/2" in plan or "PROJECT 2/3" in plan
+    assert "PROJECT 1/2" in plan
 
 
 def test_a_code_page_is_noticed_late_in_the_file(load, caplog):
-    frame = load(("id,b\n" + "1,abc\n" * 100_000 + "café,x\n").encode("cp1252")).collect()
-    assert (frame.height, frame["id"][-1]) == (100_001, "café")
+    frame = load(("id,b\n" + "1,abc\n" * 300_000 + "café,x\n").encode("cp1252")).collect()
+    assert frame["id"][300_000] == "café"
     assert "--encoding" in caplog.text
+
+
+def test_two_encodings_far_apart_are_refused(refusal):
+    content = "k\ncafé\n".encode("cp1252") + b"plain\n" * 300_000 + "Zürich\n".encode()
+    assert "line 2: byte 0xE9 is not utf-8" in refusal(content)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r"])
+def test_a_long_cell_is_read_without_changing_the_csv_module(load, line_end):
+    frame = load(f"k,shape{line_end}1,{'x' * 200_000}{line_end}").collect()
+    assert len(frame["shape"][0]) == 200_000
+    assert csv.field_size_limit() == 128 * 1024
+
+
+def test_thousands_of_columns(load):
+    line = ",".join(f"c{number}" for number in range(3000)) + "\n"
+    assert load(line * 2).select("c2999").collect().item() == "c2999"
 
 
 def test_a_large_file_is_checked_throughout(load, refusal):
@@ -141,6 +190,6 @@ def test_random_files_read_as_the_csv_module_reads_them(load, seed):
     lines = [",".join(choose.choices(cells, k=choose.randint(0, 3))) + choose.choice(["\n", "\r\n"]) for _ in range(60)]
     rows = [row for row in csv.reader(io.StringIO("".join(lines), newline="")) if "".join(row).strip()]
     expected = [tuple(cell or None for cell in [*row, "", ""][:3]) for row in rows]
-    frame = load("a,b,c\n" + "".join(lines), columns=["b"])
+    frame = load("a,b,c\n" + "".join(lines), columns=["b"], quotes=True)
     assert frame.collect().rows() == expected
     assert frame.select("b").collect()["b"].to_list() == [row[1] for row in expected]

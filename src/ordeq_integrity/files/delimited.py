@@ -1,115 +1,134 @@
-"""Delimited UTF-8 text as a streaming scan, rewritten first only if Polars would misread it."""
+"""Delimited UTF-8 text as a streaming scan, rewritten first only if Polars would misread it.
+
+Polars does not look past the last column that a query needs, so it misses over-long rows, and a stray quote makes it
+merge rows. It is therefore given only text that matches the pattern of standard CSV; Python's parser reads the rest.
+"""
 
 import codecs
 import csv
-import io
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterator
+from itertools import chain, islice
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
 import polars as pl
 
-from ordeq_integrity.files.header import SAMPLE_ROWS, filled_width, too_many_cells
-from ordeq_integrity.files.layout import SEPARATORS, Layout, find_layout
-from ordeq_integrity.files.source import MEMORY_LIMIT, Source, UnreadableError, head, require_at_most, size, stream
-from ordeq_integrity.files.survey import IrregularError, survey
+from ordeq_integrity.files.encoding import open_text
+from ordeq_integrity.files.header import SAMPLE_ROWS, filled_width
+from ordeq_integrity.files.layout import SEPARATORS, Dialect, Layout, find_layout, parser
+from ordeq_integrity.files.source import BLOCK, Source, UnreadableError, head, in_memory, stream
+from ordeq_integrity.text import counted
 
-# Not a name that a header can yield, since those are trimmed.
-_ROW = " row "
-_BLANKS = "".join(map(chr, range(33)))  # As in the survey: the space and all below it.
-_ZLIB_MAGIC = b"x^"  # Polars would try to unpack a file whose header starts so.
+if TYPE_CHECKING:
+    from ordeq_integrity.files.table import Table
 
-
-def read_delimited(
-    source: Source, *, header: bool, separator: str | None, skip_lines: int | None, expected: Sequence[str]
-) -> pl.LazyFrame:
-    """Raises `UnicodeDecodeError` if the text is not UTF-8."""
-    csv.field_size_limit(2**31 - 1)  # The default refuses cells over 128 KiB.
-    with _text(source) as text:
-        lines = list(islice(text, (skip_lines or 0) + 5 * SAMPLE_ROWS))
-    layout = find_layout(lines, header=header, separator=separator, skip_lines=skip_lines, expected=expected)
-    try:
-        return _scan_in_place(source, layout, "".join(lines[: layout.lines_above_rows]))
-    except IrregularError:
-        return _scan(_rewritten(source, layout), ",", 1, layout.names)
+_BLANKS = "".join(map(chr, range(33)))  # The space and all below it.
+_ZLIB_MAGIC = (b"x^", b"x\x01", b"x\xda")  # Polars would try to unpack a file whose header starts so.
+_NO_QUOTES = "--no-quotes (quotes=False)"
 
 
-def _text(source: Source) -> io.TextIOWrapper:
-    return io.TextIOWrapper(stream(source), encoding="utf-8-sig", newline="")
+def read_delimited(source: Source, table: "Table") -> pl.LazyFrame:
+    with open_text(source) as text:
+        lines = list(islice(text, (table.skip_lines or 0) + 5 * SAMPLE_ROWS))
+    layout = find_layout(lines, table)
+    above_rows = "".join(lines[: layout.lines_above_rows])
+    can_scan = (
+        above_rows.count("\n") == layout.lines_above_rows
+        and layout.dialect.separator.isascii()
+        and not layout.dialect.is_spaced
+        and head(source, 2) not in _ZLIB_MAGIC
+    )
+    traits = _traits(source, layout) if can_scan else {"irregular", "line breaks"}
+    # A quoted header shows that the writer quotes.
+    if "line breaks" in traits and table.quotes is None and not above_rows.rstrip().endswith('"'):
+        _require_real_quotes(source, layout)
+    if "irregular" in traits:
+        as_line = csv.writer(SimpleNamespace(write=str.encode)).writerow
+        rows = (as_line(row) for _, row in _rows(source, layout))
+        content = in_memory(chain([b"\n"], rows), "text that is not standard CSV")
+        return _scan(content, Layout(Dialect(",", has_quotes=True), layout.names, lines_above_rows=1))
+    frame = _scan(source, layout)
+    is_filled = pl.any_horizontal(pl.all().str.strip_chars(_BLANKS) != "")
+    return frame.filter(is_filled) if "blank rows" in traits else frame
 
 
-def _scan(
-    source: Source, separator: str, skip_lines: int, names: Sequence[str], has_quotes: bool = True
-) -> pl.LazyFrame:
+def _scan(source: Source, layout: Layout) -> pl.LazyFrame:
     return pl.scan_csv(
         source,
         has_header=False,
-        separator=separator,
-        skip_lines=skip_lines,
-        schema=dict.fromkeys(names, pl.String),
-        # Needed only for "", and it slows the parser.
-        null_values="" if has_quotes else None,
+        separator=layout.dialect.separator,
+        quote_char='"' if layout.dialect.has_quotes else None,
+        skip_lines=layout.lines_above_rows,
+        schema=dict.fromkeys(layout.names, pl.String),
         missing_columns="insert",
+        extra_columns="ignore",
+        truncate_ragged_lines=True,
         glob=False,
     )
 
 
-def _scan_in_place(source: Source, layout: Layout, above_rows: str) -> pl.LazyFrame:
-    if (
-        above_rows.count("\n") != layout.lines_above_rows
-        or not layout.separator.isascii()
-        or head(source, 2) == _ZLIB_MAGIC
-    ):
-        raise IrregularError
-    start = len(above_rows.encode()) + (3 if head(source, 3) == codecs.BOM_UTF8 else 0)
-    found = survey(source, start, layout.separator)
-    extras = [f" extra {number} " for number in range(len(layout.names), found.widest_row)]
-    frame = _scan(source, layout.separator, layout.lines_above_rows, [*layout.names, *extras], found.has_quotes)
-    if extras and frame.select(pl.any_horizontal(pl.col(extras).is_not_null()).any()).collect().item():
-        raise IrregularError
-    has_short_rows = found.separators < (found.rows - len(found.blank_rows)) * (found.widest_row - 1)
-    if len(layout.names) > 1 and (has_short_rows or found.widest_row == 1):
-        lone_cell = pl.nth(1).is_null()
-        splits = (
-            pl.first().str.count_matches(other, literal=True) == len(layout.names) - 1 for other in _others(layout)
-        )
-        if frame.select((lone_cell & pl.any_horizontal(splits)).any()).collect().item():
-            raise IrregularError
-    if found.blank_rows:
-        # By number, because a test of the cells would make every query parse every column.
-        blank_rows = pl.Series(found.blank_rows, dtype=pl.get_index_type()).implode()
-        frame = frame.with_row_index(_ROW).filter(~pl.col(_ROW).is_in(blank_rows))
-    return frame.drop(*extras, _ROW, strict=False)
+def _traits(source: Source, layout: Layout) -> set[str]:
+    """Which of "irregular", "blank rows" and "line breaks" (in quoted cells) the rows may have."""
+    separator, width = rf"\x{ord(layout.dialect.separator):02x}", min(len(layout.names), 1000)  # A pattern's limit.
+    cell = rf'(?:[^{separator}"\r\n]*|"(?:[^"]|"")*")' if layout.dialect.has_quotes else rf"[^{separator}\r\n]*"
+    row = cell if width == 1 else rf'{cell}(?:{separator}{cell}){{1,{width - 1}}}|[^{separator}{SEPARATORS}"\r\n]*'
+    tests = {
+        "irregular": ~pl.first().str.contains(rf"\A(?:(?:{row}){separator}*\r?\n)*\z"),
+        "blank rows": pl.first().str.contains(rf'\n[\x00-\x20{separator}"]*\n'),
+        "line breaks": pl.first().str.contains(rf'[{separator}\r\n]"(?:[^"\r\n]|"")*[\r\n]'),
+    }
+    found = set()
+    with stream(source) as file:
+        for _ in range(layout.lines_above_rows):
+            file.readline()
+        while block := bytearray(file.read(4 * BLOCK) + file.readline()):
+            quotes = block.count(b'"') if layout.dialect.has_quotes and b'"' in block else 0
+            while quotes % 2 and len(block) < 64 * BLOCK and (line := file.readline()):  # On to the end of the cell.
+                quotes += line.count(b'"')
+                block += line
+            text = b"\n" + block.removeprefix(codecs.BOM_UTF8) + b"\n" * (not block.endswith(b"\n"))
+            results = pl.Series([text]).cast(pl.String).to_frame().select(**tests)
+            found |= {result.name for result in results if result.item()}
+    return found
 
 
-def _others(layout: Layout) -> str:
-    return SEPARATORS.replace(layout.separator, "")
+def _require_real_quotes(source: Source, layout: Layout) -> None:
+    """Refuse text whose cells of several lines could all be rows that lie between two stray quotes."""
+    separator, first = layout.dialect.separator, None
+    for line, row in _rows(source, layout):
+        if cells := "".join(cell for cell in row if "\n" in cell or "\r" in cell):
+            lines = filter(str.strip, separator.join(row).splitlines())
+            is_even = all(text.count(separator) == len(layout.names) - 1 for text in lines)
+            is_prose = separator == "," and ", " in cells and not layout.dialect.is_spaced
+            if not (separator == "\t" and "\t" in cells) and (is_prose or not is_even):
+                return
+            first = first or line
+    if first:
+        cause = "a quote opens a cell of several lines, which could as well be rows"
+        raise UnreadableError(f"{cause}; choose with --quotes (quotes=True) or {_NO_QUOTES}", f"line {first}")
 
 
-def _rewritten(source: Source, layout: Layout) -> bytes:
-    """The rows as standard CSV below one empty line. This is the reading that names a faulty line."""
-    require_at_most(size(source), MEMORY_LIMIT, "text with stray quotes, over-long rows or CR line ends")
-    width, line = len(layout.names), layout.lines_above_rows + 1
-    content = io.BytesIO()
-    with _text(source) as text, io.TextIOWrapper(content, encoding="utf-8", newline="") as output:
-        reader = csv.reader(islice(text, layout.lines_above_rows, None), delimiter=layout.separator, strict=True)
-        write = csv.writer(output).writerow
-        write([])
+def _rows(source: Source, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    """Each filled row, with the line that it starts on. This is the reading that names a faulty line."""
+    width, separator, line = len(layout.names), layout.dialect.separator, layout.lines_above_rows + 1
+    with open_text(source) as text:
+        reader = layout.dialect.reader(islice(text, layout.lines_above_rows, None), strict=True)
         try:
             for row in reader:
-                if len(row) > width:
-                    if filled_width(row) > width:
-                        raise too_many_cells(row, width, f"line {line}")
-                    del row[width:]
-                # Read as a short row, it would have null keys, and so pass.
-                if len(row) == 1 < width and width - 1 in map(row[0].count, _others(layout)):
+                if len(row) > width and (filled := filled_width(row)) > width:
                     raise UnreadableError(
-                        f"this row has another separator than the header's {layout.separator!r}", f"line {line}"
+                        f"{filled} cells in a table of {counted(width, 'column')}, ending in {row[filled - 1][:40]!r}; "
+                        "quote a cell that holds the separator, name the extra column, "
+                        "or pass a title with --skip-lines (skip_lines=)",
+                        f"line {line}",
                     )
+                # Read as a short row, it would have null keys.
+                if len(row) == 1 < width and width - 1 in map(row[0].count, SEPARATORS.replace(separator, "")):
+                    cause = f"this row has another separator than the header's {separator!r}"
+                    raise UnreadableError(cause, f"line {line}")
                 if "".join(row).strip(_BLANKS):
-                    write(row)
+                    yield line, row[:width]
                 line = layout.lines_above_rows + reader.line_num + 1
-        except csv.Error:
-            cause = 'a cell opens with a quote and does not end with one; close it, and write a quote inside it as ""'
-            raise UnreadableError(cause, f"line {line}") from None
-        output.flush()
-        return content.getvalue()
+        except parser.Error:
+            cause = 'a cell opens with a quote and does not end with one; close it and write a quote inside it as ""'
+            raise UnreadableError(f"{cause}, or read quotes as text with {_NO_QUOTES}", f"line {line}") from None

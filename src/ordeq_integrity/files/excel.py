@@ -1,43 +1,30 @@
 """One sheet of a workbook, as text."""
 
-import zipfile
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import fastexcel
 import polars as pl
 
-from ordeq_integrity.files.header import (
-    SAMPLE_ROWS,
-    column_names,
-    count_expected,
-    filled_width,
-    find_header,
-    numbered,
-)
-from ordeq_integrity.files.source import GIB, Source, UnreadableError, require_at_most, stream
+from ordeq_integrity.files import header
+from ordeq_integrity.files.source import Source, UnreadableError
+from ordeq_integrity.files.xlsx import UNCALCULATED, mended
 
-_UNPACKED_LIMIT = 2 * GIB
+if TYPE_CHECKING:
+    from ordeq_integrity.files.table import Table
+
 _MIDNIGHT = " 00:00:00"
 _ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?", "Num": "#NUM!", "Ref": "#REF!", "Value": "#VALUE!"}
 
 
-def read_excel(
-    source: Source, *, header: bool, sheet: str | None, skip_lines: int | None, expected: Sequence[str]
-) -> pl.LazyFrame:
-    with stream(source) as file:
-        if zipfile.is_zipfile(file):
-            unpacked = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-            require_at_most(unpacked, _UNPACKED_LIMIT, "the content of a workbook")
-        file.seek(0)
-        content = file.read()  # Given a path, the library would go by its extension.
+def read_excel(source: Source, table: "Table") -> pl.LazyFrame:
     try:
-        book = fastexcel.read_excel(content)
-        sheet, cells = _choose_sheet(book, sheet, expected if header else ())
-        return _table(book, sheet, cells, header, skip_lines, expected)
+        book = fastexcel.read_excel(mended(source if isinstance(source, bytes) else source.read_bytes()))
+        return _table(book, *_choose_sheet(book, table.sheet, table.columns if table.header else ()), table)
     except fastexcel.FastExcelError as error:
         cause = str(error).splitlines()[0]
-        raise UnreadableError(f"not a readable workbook ({cause}); unpack an archive, remove any password") from None
+        raise UnreadableError(f"not a readable workbook ({cause}); remove any password") from None
 
 
 def _choose_sheet(book: fastexcel.ExcelReader, name: str | None, expected: Sequence[str]) -> tuple[str, pl.DataFrame]:
@@ -48,7 +35,7 @@ def _choose_sheet(book: fastexcel.ExcelReader, name: str | None, expected: Seque
         sheet = book.load_sheet(candidate, header_row=None, skip_rows=0, dtypes="string")
         if sheet.width and sheet.height:
             cells = _cells(sheet)
-            found = max(count_expected(row, expected) for row in _sample(cells))
+            found = max(header.count_expected(row, expected) for row in _sample(cells))
             ranked.append(((found, sheet.visible == "visible"), candidate, cells))
     if not ranked:
         raise UnreadableError("the workbook is empty" if name is None else f"sheet {name!r} is empty")
@@ -72,28 +59,29 @@ def _cells(sheet: fastexcel.ExcelSheet) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _table(
-    book: fastexcel.ExcelReader,
-    sheet: str,
-    cells: pl.DataFrame,
-    header: bool,
-    skip_lines: int | None,
-    expected: Sequence[str],
-) -> pl.LazyFrame:
-    start = skip_lines or 0
+def _table(book: fastexcel.ExcelReader, sheet: str, cells: pl.DataFrame, table: "Table") -> pl.LazyFrame:
+    start = table.skip_lines or 0
     rows = _sample(cells[start:])
-    first = next((index for index, row in enumerate(rows) if filled_width(row)), None)
+    first = next((index for index, row in enumerate(rows) if header.filled_width(row)), None)
     if first is None:
         raise UnreadableError(f"there is nothing below row {start}", f"sheet {sheet!r}")
-    start += find_header(rows, expected) if header and skip_lines is None else first
-    # Cells cannot shift in a sheet, so a filled column with no name is kept.
-    cells = pl.DataFrame([column for column in cells[start:] if column.str.strip_chars().ne("").any() or not header])
-    where = f"sheet {sheet!r}, row {start + 1}"
-    names = column_names(_sample(cells)[0], expected, where) if header else numbered(cells.width)
-    cells = cells[int(header) :]
+    if table.header and table.skip_lines is None:
+        first = header.find_header(rows, table.columns)
+        header.require_title(rows, first, first + 1, f"sheet {sheet!r}, row")
+    cells, start = cells[start + first :], start + first
+    names = header.numbered(cells.width)
+    if table.header:
+        # Cells cannot shift in a sheet, so a filled column with no name is kept.
+        cells = pl.DataFrame([column for column in cells if column.str.strip_chars().ne("").any()])
+        names = header.column_names(_sample(cells)[0], table.columns, f"sheet {sheet!r}, row {start + 1}")
+        cells, start = cells[1:], start + 1
+    for name, column in zip(names, cells, strict=True):
+        if name in (table.columns or names) and (row := column.index_of(UNCALCULATED)) is not None:
+            cause = f"the formula in column {name!r} has no stored value; open the workbook in Excel and save it"
+            raise UnreadableError(cause, f"sheet {sheet!r}, row {start + row + 1}")
     # The library writes a date as a time at midnight. A typed reading tells those from text that looks so.
     if days := [column.name for column in cells if column.count() and column.str.ends_with(_MIDNIGHT).all()]:
-        typed = book.load_sheet(sheet, header_row=None, skip_rows=start + header, schema_sample_rows=None)
+        typed = book.load_sheet(sheet, header_row=None, skip_rows=start, schema_sample_rows=None)
         dates = [column.name for column in typed.selected_columns if column.dtype in ("date", "datetime")]
         cells = cells.with_columns(pl.col(name).str.strip_suffix(_MIDNIGHT) for name in days if name in dates)
     cells = cells.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
@@ -101,4 +89,4 @@ def _table(
 
 
 def _sample(cells: pl.DataFrame) -> list[tuple[str, ...]]:
-    return cells.head(SAMPLE_ROWS).fill_null("").rows()
+    return cells.head(header.SAMPLE_ROWS).fill_null("").rows()

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from statistics import median_low
 
+import polars as pl
+
 from ordeq_integrity.files.source import UnreadableError
 
 Row = Sequence[str]
@@ -47,6 +49,27 @@ def find_header(rows: Sequence[Row], expected: Sequence[str]) -> int:
     return max(below_title, named, key=lambda index: count_expected(rows[index], expected))
 
 
+def require_title(rows: Sequence[Row], header_row: int, number: int, unit: str) -> None:
+    """Refuse to drop rows above the header that could be data. The header is the file's `unit` of this `number`."""
+    header, below = rows[header_row], [row for row in rows[header_row + 1 :] if filled_width(row)]
+    suspects: list[Row] = []
+    for row in rows[:header_row]:
+        is_related = filled_width(row) > 1 and (suspects or count_expected(row, header))
+        if (is_related or filled_width(row) >= filled_width(header)) and not row[0].startswith("#"):
+            suspects.append(row)
+
+    def has_code(row: Row, place: int) -> bool:
+        return place < len(row) and " " not in row[place].strip() and any(map(str.isdigit, row[place]))
+
+    # One line is a title if it has words where the rows have numbers or codes; failing those, if it is set apart.
+    coded = [place for place in range(len(header)) if below and all(has_code(row, place) for row in below)]
+    has_words = any(not any(has_code(row, place) for row in (*suspects, header)) for place in coded)
+    is_title = has_words if coded else not filled_width(rows[header_row - 1])
+    if len(suspects) > 1 or (suspects and not is_title):
+        cause = f"this looks like the header, but the rows above could be data; to drop them, give {number - 1}"
+        raise UnreadableError(f"{cause} as --skip-lines (skip_lines=)", f"{unit} {number}")
+
+
 def column_names(cells: Row, expected: Sequence[str], where: str | None = None) -> list[str]:
     """Unique names, spelled as the caller expects them. A column with no name takes its number."""
     names = [cell if cell in expected else cell.strip() or str(number) for number, cell in enumerate(cells, 1)]
@@ -67,17 +90,13 @@ def column_names(cells: Row, expected: Sequence[str], where: str | None = None) 
     return names
 
 
+def renamed(frame: pl.LazyFrame, expected: Sequence[str]) -> pl.LazyFrame:
+    names = frame.collect_schema().names()
+    return frame.rename(dict(zip(names, column_names(names, expected), strict=True)))
+
+
 def numbered(width: int) -> list[str]:
     return [str(number) for number in range(1, width + 1)]
-
-
-def too_many_cells(row: Row, width: int, where: str) -> UnreadableError:
-    found = filled_width(row)
-    return UnreadableError(
-        f"{found} cells in a table of {width} column{'s' * (width != 1)}, ending in {row[found - 1][:40]!r}; "
-        "quote a cell that holds the separator, name the extra column, or pass a title with --skip-lines (skip_lines=)",
-        where,
-    )
 
 
 def _folded(name: str) -> str:

@@ -1,22 +1,55 @@
 """The layout of delimited text, from its first lines: separator, columns, and where the rows start."""
 
 import csv
+import importlib.util
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from statistics import median_high
+from typing import TYPE_CHECKING, Any
 
-from ordeq_integrity.files.header import SAMPLE_ROWS, column_names, count_expected, filled_width, find_header, numbered
+from ordeq_integrity.files.header import (
+    SAMPLE_ROWS,
+    column_names,
+    count_expected,
+    filled_width,
+    find_header,
+    numbered,
+    require_title,
+)
 from ordeq_integrity.files.source import UnreadableError
+
+if TYPE_CHECKING:
+    from ordeq_integrity.files.table import Table
 
 SEPARATORS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 
+# Python's CSV parser refuses cells over 128 KiB. Each instance of its module has a limit of its own, so raising it on
+# a private one leaves the user's `csv` as it was.
+_spec: Any = importlib.util.find_spec("_csv")
+parser: Any = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(parser)
+parser.field_size_limit(1 << 28)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    has_quotes: bool
+    is_spaced: bool = False  # A space follows every separator.
+
+    def reader(self, lines: Iterable[str], *, strict: bool = False) -> Any:
+        quoting = csv.QUOTE_MINIMAL if self.has_quotes else csv.QUOTE_NONE
+        return parser.reader(
+            lines, delimiter=self.separator, quoting=quoting, skipinitialspace=self.is_spaced, strict=strict
+        )
+
 
 @dataclass(frozen=True)
 class Layout:
-    separator: str
+    dialect: Dialect
     names: list[str]
     lines_above_rows: int
 
@@ -25,53 +58,54 @@ class Layout:
 class _Reading:
     """The first lines, as one separator splits them."""
 
-    separator: str
+    dialect: Dialect
+    rows: list[list[str]]
+    lines_above: list[int]
+    header_row: int
     header: Sequence[str]
-    header_line: int
-    lines_above_rows: int
     expected_found: int
     fit: tuple[float, ...]
 
 
-def find_layout(
-    lines: Sequence[str], *, header: bool, separator: str | None, skip_lines: int | None, expected: Sequence[str]
-) -> Layout:
-    start = skip_lines or 0
+def find_layout(lines: Sequence[str], table: "Table") -> Layout:
+    start, separators = table.skip_lines or 0, table.separator or SEPARATORS
     if hint := _EXCEL_HINT.fullmatch(lines[0] if lines else ""):
-        separator, start = separator or hint[1], max(start, 1)
-    search = header and skip_lines is None
-    readings = [_read(lines, start, candidate, header, search, expected) for candidate in separator or SEPARATORS]
-    best, *others = sorted(readings, key=lambda reading: (reading.expected_found, reading.fit), reverse=True)
-    where = f"line {best.header_line}"
-    if others and best.fit and others[0].fit == best.fit and not best.expected_found:
-        both = f"{best.separator!r} and {others[0].separator!r}"
-        raise UnreadableError(f"{both} both fit as the separator; choose with --separator (separator=)", where)
-    if not best.header:
+        start, separators = max(start, 1), table.separator or hint[1]
+    tried = (_read(lines, start, Dialect(separator, table.quotes is not False), table) for separator in separators)
+    readings = sorted(filter(None, tried), key=lambda reading: (reading.expected_found, reading.fit), reverse=True)
+    if not readings:
         raise UnreadableError(f"there is nothing below line {start}" if start else "the file is empty")
-    names = column_names(best.header, expected, where) if header else numbered(len(best.header))
-    return Layout(best.separator, names, best.lines_above_rows)
+    best, *others = readings
+    line = best.lines_above[best.header_row] + 1
+    if others and best.fit and others[0].fit == best.fit and not best.expected_found:
+        both = f"{best.dialect.separator!r} and {others[0].dialect.separator!r}"
+        raise UnreadableError(f"{both} both fit as the separator; choose with --separator (separator=)", f"line {line}")
+    if not table.header:
+        return Layout(best.dialect, numbered(len(best.header)), line - 1)
+    require_title(best.rows, best.header_row, line, "line")
+    names = column_names(best.header, table.columns, f"line {line}")
+    return Layout(best.dialect, names, best.lines_above[best.header_row + 1])
 
 
-def _read(
-    lines: Sequence[str], start: int, separator: str, header: bool, search: bool, expected: Sequence[str]
-) -> _Reading:
-    reader = csv.reader(lines[start:], delimiter=separator)
-    rows, ends = [], [start]
+def _read(lines: Sequence[str], start: int, dialect: Dialect, table: "Table") -> _Reading | None:
+    reader = dialect.reader(lines[start:])
+    rows, lines_above = [], [start]
     for row in islice(reader, SAMPLE_ROWS):
         rows.append(row)
-        ends.append(start + reader.line_num)
+        lines_above.append(start + reader.line_num)
     filled = [row for row in rows if filled_width(row)]
     if not filled:
-        return _Reading(separator, (), start, start, -1, ())
-    index = find_header(rows, expected) if search else rows.index(filled[0])
-    if header:
-        cells = rows[index][: filled_width(rows[index])]
-    else:
-        cells = numbered(max(median_high(map(len, filled)), filled_width(rows[index])))
+        return None
+    index = find_header(rows, table.columns) if table.header and table.skip_lines is None else rows.index(filled[0])
+    cells = rows[index][: filled_width(rows[index])]
+    if not table.header:
+        cells = numbered(max(median_high(map(len, filled)), len(cells)))
+    elif len(cells) > 1 and not dialect.is_spaced and all(cell[:1] in " " for row in rows[index:] for cell in row[1:]):
+        return _read(lines, start, Dialect(dialect.separator, dialect.has_quotes, is_spaced=True), table)
     even = sum(filled_width(row) <= len(cells) <= len(row) for row in filled) / len(filled)
     # The wrong separator cuts through quoted cells and leaves their quotes behind.
     loose_quotes = sum(cell.count('"') for row in filled for cell in row)
-    found = count_expected(cells, expected) if header else 0
-    splits = len(cells) > 1 and (header or 2 * sum(len(row) > 1 for row in filled) > len(filled))
+    found = count_expected(cells, table.columns) if table.header else 0
+    splits = len(cells) > 1 and (table.header or 2 * sum(len(row) > 1 for row in filled) > len(filled))
     fit = (even, -loose_quotes) if splits else ()  # Where none splits the header, the comma stands.
-    return _Reading(separator, cells, ends[index] + 1, ends[index + header], found, fit)
+    return _Reading(dialect, rows, lines_above, index, cells, found, fit)

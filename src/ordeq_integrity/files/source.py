@@ -1,19 +1,18 @@
-"""A file's bytes: left on disk where possible, else unpacked or decoded in memory."""
+"""A file's bytes: left on disk where possible, else unpacked in memory."""
 
 import gzip
 import io
-import logging
+import sqlite3
+import zipfile
+from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 Source = Path | bytes
 
 GIB = 1 << 30
-MEMORY_LIMIT = 4 * GIB
-
-# A few accents cannot tell code pages apart: with more candidates, "cafè" is read as "cafč".
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_logger = logging.getLogger(__name__)
+BLOCK = 1 << 20
 
 
 class UnreadableError(Exception):
@@ -24,12 +23,8 @@ class UnreadableError(Exception):
         self.where = where
 
 
-def stream(source: Source) -> BinaryIO:
+def stream(source: Source) -> IO[bytes]:
     return source.open("rb") if isinstance(source, Path) else io.BytesIO(source)
-
-
-def size(source: Source) -> int:
-    return source.stat().st_size if isinstance(source, Path) else len(source)
 
 
 def head(source: Source, length: int) -> bytes:
@@ -39,44 +34,48 @@ def head(source: Source, length: int) -> bytes:
 
 def require_at_most(length: int, limit: int, what: str) -> None:
     if length > limit:
-        raise UnreadableError(
-            f"{what} is read into memory, up to {limit / GIB:g} GiB, and this is larger; "
-            "save it as Parquet or as plain UTF-8 CSV"
-        )
+        cause = f"{what} is read into memory, up to {limit / GIB:g} GiB, and this is larger"
+        raise UnreadableError(f"{cause}; save it as Parquet or as plain UTF-8 CSV")
 
 
-def unpacked(path: Path) -> Source:
-    # A pipe can be read only once.
-    source = path.absolute() if path.is_file() else path.read_bytes()
-    if head(source, 2) != b"\x1f\x8b":
-        return source
+def in_memory(blocks: Iterable[bytes], what: str) -> bytes:
     content = io.BytesIO()
-    with stream(source) as packed, gzip.open(packed) as file:
-        while block := file.read(1 << 24):
-            content.write(block)
-            require_at_most(content.tell(), MEMORY_LIMIT, "the content of a gzip file")
+    for block in blocks:
+        content.write(block)
+        require_at_most(content.tell(), 4 * GIB, what)
     return content.getvalue()
 
 
-def as_utf8(source: Source, encoding: str | None, path: Path) -> bytes:
-    require_at_most(size(source), MEMORY_LIMIT, "text that is not UTF-8")
-    content = source.read_bytes() if isinstance(source, Path) else source
-    chosen = encoding
-    if chosen is None:
-        import chardet
+def unpacked(path: Path, member: str | None = None) -> Source:
+    """The content of a file or of a zip's member, gunzipped if need be."""
+    if member is None:
+        source = path if path.is_file() else path.read_bytes()  # A pipe can be read only once.
+    else:
+        with zipfile.ZipFile(path) as archive:
+            require_at_most(archive.getinfo(member).file_size, 4 * GIB, "a member of a zip")
+            source = archive.read(member)
+    if head(source, 2) != b"\x1f\x8b":
+        return source
+    with stream(source) as packed, gzip.open(packed) as file:
+        return in_memory(iter(lambda: file.read(BLOCK), b""), "the content of a gzip file")
 
-        chosen = chardet.detect(content, max_bytes=len(content), include_encodings=_ENCODINGS)["encoding"]
-    if chosen is None:
-        raise UnreadableError("this is a binary file, not delimited text, Parquet, JSON Lines or Excel")
+
+def is_sqlite(path: Path) -> bool:
+    return path.is_file() and head(path, 16) == b"SQLite format 3\0"
+
+
+def sqlite_database(path: Path) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True))
+
+
+def members(path: Path, *, views: bool = False) -> list[str]:
+    """The names of a zip's files, or of a SQLite file's tables."""
     try:
-        text = content.decode(chosen)
-    except LookupError:
-        raise UnreadableError(f"unknown encoding {chosen!r}; try utf-8, utf-16 or cp1252") from None
-    except UnicodeDecodeError as error:
-        before = content[: error.start].decode(chosen, "replace")
-        line = 1 + before.count("\n") + before.count("\r") - before.count("\r\n")
-        cause = f"byte 0x{content[error.start]:02X} is not {chosen}; name the encoding with --encoding (encoding=)"
-        raise UnreadableError(cause, f"line {line}") from None
-    if encoding is None and not chosen.lower().startswith("utf"):
-        _logger.warning("%s is not UTF-8 and was read as %s; --encoding (encoding=) names another", path, chosen)
-    return text.encode()
+        if is_sqlite(path):
+            with sqlite_database(path) as database:
+                query = "SELECT name FROM sqlite_master WHERE type IN ('table', ?) AND name NOT GLOB 'sqlite_*'"
+                return sorted(name for (name,) in database.execute(query, ["view" if views else None]))
+        with zipfile.ZipFile(path) as archive:
+            return sorted(name for name in archive.namelist() if not name.endswith("/"))
+    except (zipfile.BadZipFile, sqlite3.Error) as error:
+        raise UnreadableError(f"cannot be read: {error}") from error

@@ -1,36 +1,45 @@
-"""The `Table` input: picks the reader for a file, and names the file in its errors."""
+"""The `Table` input: picks the reader for a path, and names the file in its errors."""
 
+import sqlite3
 import zlib
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import BadZipFile
 
 import polars as pl
 from ordeq import Input
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.files import JSON_LINES_SUFFIXES
-from ordeq_integrity.files.header import column_names
-from ordeq_integrity.files.json_lines import read_json_lines
-from ordeq_integrity.files.source import Source, UnreadableError, as_utf8, head, unpacked
+from ordeq_integrity.files import paths
+from ordeq_integrity.files.delimited import read_delimited
+from ordeq_integrity.files.encoding import as_utf8
+from ordeq_integrity.files.header import renamed
+from ordeq_integrity.files.nulls import with_nulls
+from ordeq_integrity.files.parts import read_parts
+from ordeq_integrity.files.records import read_json, read_sqlite
+from ordeq_integrity.files.source import Source, UnreadableError, head, is_sqlite, members, unpacked
 
 _PARQUET_MAGIC = b"PAR1\x15"  # With the first byte of the data, as a header may well start with "PAR1".
 _WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _TAB_SPELLINGS = ("\\t", "tab")
+# RuntimeError is what a zip with a password raises, and JSON that is nested too deep.
+_FAILURES = (OSError, EOFError, ValueError, RuntimeError, zlib.error, BadZipFile, sqlite3.Error)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table(Input[pl.LazyFrame]):
-    """Delimited text, Parquet, JSON Lines or Excel, as people save it, with text kept as written.
+    """Delimited text, Parquet, JSON, Excel or SQLite, as people save it, with text kept as written.
 
     Loading checks the file's structure, so any selection of columns from the frame is safe.
 
     Args:
-        path: The file, gzipped or not. Glob characters are literal.
-        null: Texts that mean null, besides the empty one.
+        path: A file, gzipped or not; a folder or pattern of parts; or `feed.zip/stops.txt` or `shop.db/orders`.
+        null: Values that mean null, besides the empty text.
         header: Without one, the columns are "1", "2", ...
         separator: One character. By default, whichever of comma, semicolon, tab and pipe fits.
+        quotes: Whether quotes enclose cells. By default they do, and a file that leaves doubt is refused.
         encoding: By default UTF-8, UTF-16, UTF-32 or Windows-1252, as the bytes show.
         skip_lines: The number of lines above the header. By default, the header is searched for.
         sheet: The workbook's sheet. By default, the only one that fits.
@@ -41,6 +50,7 @@ class Table(Input[pl.LazyFrame]):
     null: Sequence[str] = ()
     header: bool = True
     separator: str | None = None
+    quotes: bool | None = None
     encoding: str | None = None
     skip_lines: int | None = None
     sheet: str | None = None
@@ -59,62 +69,63 @@ class Table(Input[pl.LazyFrame]):
             raise DeclarationError(f"{self.path}: the number of lines to skip cannot be {self.skip_lines}")
 
     def load(self) -> pl.LazyFrame:
-        try:
-            return self._read(unpacked(Path(self.path).expanduser()))
-        except UnreadableError as error:
-            raise DeclarationError(f"{self.path}{f', {error.where}' if error.where else ''}: {error}") from None
-        except (OSError, EOFError, UnicodeError, zlib.error, pl.exceptions.PolarsError) as error:
-            raise DeclarationError(f"{self.path}: cannot be read: {getattr(error, 'strerror', '') or error}") from error
+        with _naming(self.path):
+            path = Path(self.path).expanduser().absolute()
+            if files := paths.parts_of(path):
+                is_parquet = head(files[0], 5) == _PARQUET_MAGIC or files[0].suffix in paths.PARQUET_SUFFIXES
+                frame = read_parts(files, self._read_part, self.columns, is_parquet=is_parquet)
+            else:
+                is_parquet = path.is_file() and head(path, 5) == _PARQUET_MAGIC
+                frame = renamed(self._read(path), self.columns)
+            return with_nulls(frame, self.null, has_statistics=is_parquet)
 
-    @property
-    def _suffix(self) -> str:
-        return Path(str(self.path).lower().removesuffix(".gz")).suffix
+    def _read_part(self, file: Path) -> pl.LazyFrame:
+        with _naming(file):
+            frame = self._read(file)
+            frame.collect_schema()  # A damaged Parquet file fails here, under its own name.
+            return frame
 
-    def _read(self, source: Source) -> pl.LazyFrame:
-        start = head(source, 4096)
-        if start.startswith(_PARQUET_MAGIC) or self._suffix == ".parquet":
-            return self._normalised(pl.scan_parquet(source, glob=False))
+    def _read(self, path: Path) -> pl.LazyFrame:
+        container = next(place for place in (path, *path.parents) if place.exists())
+        if not paths.is_container(container):
+            return self._parse(unpacked(path), path)
+        member = _member(container, path)
+        if is_sqlite(container):
+            return read_sqlite(container, member)
+        return self._parse(unpacked(container, member), container / member)
+
+    def _parse(self, source: Source, path: Path) -> pl.LazyFrame:
+        start, suffix = head(source, 5), paths.suffix_of(path)
+        if start == _PARQUET_MAGIC or suffix in paths.PARQUET_SUFFIXES:
+            return pl.scan_parquet(source, glob=False)
         if start.startswith(_WORKBOOK_MAGIC):
             from ordeq_integrity.files.excel import read_excel
 
-            return self._normalised(
-                read_excel(
-                    source, header=self.header, sheet=self.sheet, skip_lines=self.skip_lines, expected=self.columns
-                )
-            )
-        # UTF-8 is read where it lies. UTF-16 can pass for it, but for its zero bytes.
-        if (self.encoding or "utf8").lower() in ("utf8", "utf-8") and b"\0" not in start:
-            with suppress(UnicodeDecodeError):
-                return self._read_text(source)
-        text = as_utf8(source, self.encoding, Path(self.path))
-        if text.count(0, 0, 4096) * 10 > len(start):
-            raise UnreadableError("this is a binary file, or text in another encoding; see --encoding (encoding=)")
-        return self._read_text(text)
-
-    def _read_text(self, source: Source) -> pl.LazyFrame:
-        if self._suffix in (*JSON_LINES_SUFFIXES, ".json"):
-            return self._normalised(read_json_lines(source, self.skip_lines or 0))
-        from ordeq_integrity.files.delimited import read_delimited
-
-        frame = read_delimited(
-            source, header=self.header, separator=self.separator, skip_lines=self.skip_lines, expected=self.columns
-        )
-        return _with_nulls(frame, self.null) if self.null else frame
-
-    def _normalised(self, frame: pl.LazyFrame) -> pl.LazyFrame:
-        names = frame.collect_schema().names()
-        frame = frame.rename(dict(zip(names, column_names(names, self.columns), strict=True)))
-        return _with_nulls(frame, ["", *self.null])
+            return read_excel(source, self)
+        text = as_utf8(source, self.encoding, str(path))
+        if suffix in paths.JSON_SUFFIXES:
+            return read_json(text, suffix == ".json", self.skip_lines or 0, self.columns)
+        return read_delimited(text, self)
 
 
-def _with_nulls(frame: pl.LazyFrame, markers: Sequence[str]) -> pl.LazyFrame:
-    def blanked(text: pl.Expr) -> pl.Expr:
-        return pl.when(pl.all_horizontal(text.cast(pl.String) != marker for marker in markers)).then(text)
+def _member(container: Path, path: Path) -> str:
+    """The member that the path names, or the only table there is."""
+    names = members(container, views=True)
+    tables = [table.relative_to(container).as_posix() for table in paths.tables_in(container)]
+    if path == container and len(tables) == 1:
+        return tables[0]
+    name = path.relative_to(container).as_posix()
+    if name in names:
+        return name
+    cause = f"name one table, as {container.name}/NAME" if path == container else f"there is no {name!r}"
+    raise UnreadableError(f"{cause}; the tables are {', '.join(map(repr, tables[:50])) or 'none'}")
 
-    changes = []
-    for place, dtype in enumerate(frame.collect_schema().dtypes()):
-        if dtype in (pl.String, pl.Categorical, pl.Enum):
-            changes.append(blanked(pl.nth(place)))
-        elif dtype == pl.List(pl.String):
-            changes.append(pl.nth(place).list.eval(blanked(pl.element())))
-    return frame.with_columns(changes)
+
+@contextmanager
+def _naming(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except UnreadableError as error:
+        raise DeclarationError(f"{path}{f', {error.where}' if error.where else ''}: {error}") from None
+    except (*_FAILURES, pl.exceptions.PolarsError) as error:
+        raise DeclarationError(f"{path}: cannot be read: {getattr(error, 'strerror', '') or error}") from error

@@ -1,0 +1,61 @@
+"""Text in any encoding, as UTF-8."""
+
+import codecs
+import io
+import logging
+from collections import deque
+from collections.abc import Iterator
+
+import chardet
+
+from ordeq_integrity.files.source import BLOCK, Source, UnreadableError, head, in_memory, stream
+
+# A few accents cannot tell code pages apart: with more candidates, "cafè" is read as "cafč".
+_ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_BINARY = "this is a binary file, or text in another encoding; see --encoding (encoding=)"
+_logger = logging.getLogger(__name__)
+
+
+def open_text(source: Source, encoding: str = "utf-8-sig", errors: str = "strict") -> io.TextIOWrapper:
+    return io.TextIOWrapper(stream(source), encoding=encoding, errors=errors, newline="")
+
+
+def as_utf8(source: Source, encoding: str | None, name: str) -> Source:
+    """The same source, if it is UTF-8 throughout; else a copy that is."""
+    chosen = encoding or _detected(source)
+    try:
+        text = codecs.iterdecode(_blocks(source), chosen)
+        if codecs.lookup(chosen).name.startswith("utf-8"):
+            deque(text, maxlen=0)  # Decoded only to find damage.
+        else:
+            source = in_memory(map(str.encode, text), "text that is not UTF-8")
+    except LookupError:
+        raise UnreadableError(f"unknown encoding {chosen!r}; try utf-8, utf-16 or cp1252") from None
+    except UnicodeDecodeError as error:
+        if b"\0" in head(source, 4096) and chosen == "utf-8":
+            raise UnreadableError(_BINARY) from None
+        byte = error.object[error.start]
+        with open_text(source, chosen, "backslashreplace") as lines:
+            line = next(number for number, line in enumerate(lines, 1) if f"\\x{byte:02x}" in line)
+        cause = f"byte 0x{byte:02X} is not {chosen}; mend it, or name the encoding with --encoding (encoding=)"
+        raise UnreadableError(cause, f"line {line}") from None
+    if head(source, 4096).count(0) * 10 > len(head(source, 4096)):
+        raise UnreadableError(_BINARY)
+    if chosen == "cp1252" and not encoding:
+        _logger.warning("%s is not UTF-8 and was read as Windows-1252; --encoding (encoding=) names another", name)
+    return source
+
+
+def _detected(source: Source) -> str:
+    sample = next((block for block in _blocks(source) if b"\0" in block or not block.isascii()), b"")
+    found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False)
+    # One damaged byte must not turn every "Zürich" into "ZÃ¼rich".
+    if found["encoding"] == "cp1252" and not all(b.decode("utf-8", "ignore").isascii() for b in _blocks(source)):
+        return "utf-8"
+    return found["encoding"] or "utf-8"
+
+
+def _blocks(source: Source) -> Iterator[bytes]:
+    with stream(source) as file:
+        while block := file.read(BLOCK) + file.readline():
+            yield block

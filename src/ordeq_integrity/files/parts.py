@@ -1,0 +1,89 @@
+"""Many files as one table: columns matched by name, with those of `name=value` folders, and each row's file."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+import polars as pl
+
+from ordeq_integrity.files.header import count_expected, renamed
+from ordeq_integrity.files.nulls import parsed
+from ordeq_integrity.files.records import LARGEST_EXACT_FLOAT
+from ordeq_integrity.files.source import UnreadableError
+
+_HIVE_NULLS = ("", "__HIVE_DEFAULT_PARTITION__")
+
+
+def read_parts(
+    files: Sequence[Path], read: Callable[[Path], pl.LazyFrame], expected: Sequence[str], *, is_parquet: bool
+) -> pl.LazyFrame:
+    partitions = {file: _partition(file) for file in files}
+    keys = dict.fromkeys(key for partition in partitions.values() for key in partition)
+    types = {key: _partition_type([partition.get(key) for partition in partitions.values()]) for key in keys}
+    parts = {file: read(file) for file in files}
+    schemas = {file: part.collect_schema() for file, part in parts.items()}
+    file_column = "_file"
+    while any(file_column in schema for schema in (types, *schemas.values())):
+        file_column += "_"
+    # Like Parquet files share one scan, in which Polars can skip whole partitions.
+    alike = defaultdict(list)
+    for file in files:
+        alike[(*schemas[file].items(), *partitions[file]) if is_parquet else file].append(file)
+    frames = {}
+    spellings = [*expected, *renamed(parts[files[0]], expected).collect_schema()]
+    for file, *others in alike.values():
+        added = {key: value for key, value in partitions[file].items() if key not in schemas[file]}
+        if is_parquet:
+            hive = {key: schemas[file].get(key, types[key]) for key in partitions[file]} if added else None
+            frame = pl.scan_parquet(
+                [file, *others],
+                glob=False,
+                hive_partitioning=bool(hive),
+                hive_schema=hive,
+                include_file_paths=file_column,
+            )
+        else:
+            values = (pl.lit(parsed([value], types[key])).first().alias(key) for key, value in added.items())
+            frame = parts[file].with_columns(*values, pl.lit(str(file)).alias(file_column))
+        frames[file] = renamed(frame, spellings)
+        if not count_expected(schemas[file].names(), spellings):
+            raise UnreadableError(f"{file} shares no column with {files[0]}")
+    _require_one_table(frames, expected)
+    table = pl.concat(frames.values(), how="diagonal_relaxed")
+    return table.select(pl.exclude(file_column), file_column)
+
+
+def _partition(file: Path) -> dict[str, str | None]:
+    pairs = (folder.split("=") for folder in file.parent.parts if folder.count("=") == 1)
+    return {key: None if value in _HIVE_NULLS else unquote(value) for key, value in pairs}
+
+
+def _partition_type(values: list[str | None]) -> pl.DataType:
+    """Integer or date, if that keeps every value as written: Polars would read `store=007` as 7."""
+    fitting = (dtype for dtype in (pl.Int64(), pl.Date()) if parsed(values, dtype).cast(pl.String).to_list() == values)
+    return next(fitting, pl.String())
+
+
+def _require_one_table(frames: dict[Path, pl.LazyFrame], expected: Sequence[str]) -> None:
+    """Refuse parts that lack a column that is expected, or whose values would change in a common type."""
+    schemas = {file: frame.collect_schema() for file, frame in frames.items()}
+    for name in dict.fromkeys(name for schema in schemas.values() for name in schema):
+        if name in expected and (lacking := next((file for file in frames if name not in schemas[file]), None)):
+            raise UnreadableError(f"{lacking} has no column {name!r}, though other parts do")
+        types = {file: schema[name] for file, schema in schemas.items() if schema.get(name, pl.Null) != pl.Null}
+        if len(set(types.values())) < 2:
+            continue
+        if all(dtype.is_numeric() for dtype in types.values()) and any(dtype.is_float() for dtype in types.values()):
+            too_large = ~pl.first().is_between(-LARGEST_EXACT_FLOAT, LARGEST_EXACT_FLOAT)
+            integers = (
+                frames[file].select(pl.nth(schemas[file].names().index(name)))
+                for file, dtype in types.items()
+                if not dtype.is_float()
+            )
+            fits = not any(frame.select(too_large.any()).collect().item() for frame in integers)
+        else:
+            fits = len({pl.String if dtype.is_integer() else dtype.base_type() for dtype in types.values()}) == 1
+        if not fits:
+            both = " and ".join(f"{dtype} in {file}" for dtype, file in {v: k for k, v in types.items()}.items())
+            raise UnreadableError(f"column {name!r} is {both}; save the parts with one type")

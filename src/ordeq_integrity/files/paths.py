@@ -1,0 +1,96 @@
+"""What a path stands for: one file, the parts in a folder or pattern, or a member of a zip or SQLite file."""
+
+import glob
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ordeq_integrity.files.source import UnreadableError, is_sqlite, members
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+PARQUET_SUFFIXES = (".parquet", ".pq")
+_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".tbl")
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_WILDCARD = re.compile(r"[*?]|\[.+?\]")
+# Named one by one, as `_2026.csv` is data.
+_NOT_DATA = re.compile(
+    r"(\.|~\$|_started_|_committed_).*|.*\.crc|_SUCCESS|(_common)?_metadata|__MACOSX|Thumbs\.db|desktop\.ini"
+)
+_TRANSACTION_FOLDERS = ("_delta_log", ".hoodie", "_spark_metadata", "_temporary")
+
+
+def suffix_of(path: Path | str) -> str:
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+
+
+def is_table_file(path: Path | str) -> bool:
+    """Whether the name is a table's. Hidden files and Excel's lock files are not."""
+    known = _TEXT_SUFFIXES + JSON_SUFFIXES + PARQUET_SUFFIXES + _WORKBOOK_SUFFIXES
+    return suffix_of(path) in known and not _NOT_DATA.fullmatch(Path(path).name)
+
+
+def table_name(path: Path | str) -> str:
+    """What to call a table: `orders`, for `orders.csv.gz`, `orders_*.csv` and `orders/day=*/part-*.parquet` alike."""
+    for part in reversed(Path(path).absolute().parts):
+        name = Path(part.removesuffix(".gz").removesuffix(".zip")).stem
+        if _WILDCARD.search(name) and not Path(path).exists():
+            name = re.sub(r"^part\b.*", "", _WILDCARD.sub("", name).strip("_-. "))
+        if name and "=" not in name:
+            return name
+    return ""
+
+
+def tables_in(path: Path) -> list[Path]:
+    """The tables in a folder, a zip or a SQLite file, as `Table` takes them. A sub-folder is one table."""
+    if path.is_dir():
+        return [table for entry in _entries(path) for table in _tables_of(entry)]
+    return _tables_of(path)
+
+
+def _tables_of(entry: Path) -> list[Path]:
+    try:
+        if is_container(entry):
+            return [entry / name for name in members(entry) if is_sqlite(entry) or is_table_file(name)]
+        return [entry] if any(map(is_table_file, _files_below(entry))) else []
+    except (UnreadableError, OSError):
+        return [entry]  # Loading it gives the cause.
+
+
+def is_container(path: Path) -> bool:
+    """Whether this is a file that holds tables by name."""
+    return path.is_file() and (path.suffix.lower() == ".zip" or is_sqlite(path))
+
+
+def parts_of(path: Path) -> list[Path] | None:
+    """The files of a folder or pattern; None if the path is neither."""
+    root = next(place for place in (path, *path.parents) if place.exists())
+    pattern = path.relative_to(root).as_posix()
+    if not root.is_dir() or (root != path and not _WILDCARD.search(pattern)):
+        return None
+    # Unlike `Path.glob`, this follows linked folders.
+    matches = map(Path, glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
+    visible = (root / match for match in matches if not any(map(_NOT_DATA.fullmatch, match.parts)))
+    files = sorted({file for match in visible for file in _files_below(match)})
+    for folder in {folder for file in files for folder in file.parents if folder.is_relative_to(root)}:
+        if log := next((folder / name for name in _TRANSACTION_FOLDERS if any((folder / name).glob("*"))), None):
+            raise UnreadableError(f"{log} shows that some files may be deleted or unfinished; use the writer's own IO")
+    # Spark writes a text file of no bytes for a partition with no rows.
+    files = [file for file in files if file.stat().st_size or suffix_of(file) in PARQUET_SUFFIXES]
+    if not files:
+        raise UnreadableError("the folder holds no data" if root == path else "the pattern matches no data")
+    if other := next((file for file in files if suffix_of(file) != suffix_of(files[0])), None):
+        raise UnreadableError(f"{files[0]} and {other} are of different kinds; choose with a pattern, such as *.csv")
+    return files
+
+
+def _files_below(path: Path) -> Iterator[Path]:
+    # Not `rglob`, which passes over linked and forbidden folders in silence.
+    if path.is_dir():
+        for entry in _entries(path):
+            yield from _files_below(entry)
+    else:
+        yield path
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.iterdir() if not _NOT_DATA.fullmatch(entry.name))

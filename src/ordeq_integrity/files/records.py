@@ -1,0 +1,92 @@
+"""JSON and SQLite, typed from every value: Polars infers from a sample and rounds integers that share a column."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from ordeq_integrity.files.encoding import open_text
+from ordeq_integrity.files.source import GIB, Source, UnreadableError, require_at_most, sqlite_database
+
+LARGEST_EXACT_FLOAT = 2**53
+
+
+def read_sqlite(path: Path, table: str) -> pl.LazyFrame:
+    with sqlite_database(path) as database:
+        rows = database.execute('SELECT * FROM "{}"'.format(table.replace('"', '""')))
+        names = [column[0] for column in rows.description]
+        return _frame((dict(zip(names, row, strict=True)) for row in rows), names)
+
+
+def read_json(source: Source, may_be_array: bool, skip_lines: int, expected: Sequence[str]) -> pl.LazyFrame:
+    require_at_most(source.stat().st_size if isinstance(source, Path) else len(source), 2 * GIB, "JSON")
+    with open_text(source) as text:
+        lines = ((number, line) for number, line in enumerate(text, 1) if number > skip_lines and not line.isspace())
+        return _frame(_objects(lines, may_be_array), expected)
+
+
+def _objects(lines: Iterator[tuple[int, str]], may_be_array: bool) -> Iterator[dict[str, Any]]:
+    is_empty = True
+    for number, line in lines:
+        is_array = may_be_array and is_empty and line.lstrip().startswith("[")
+        rule = "the file must be an array of JSON objects" if is_array else "each line must be one JSON object"
+        try:
+            values = json.loads(line + "".join(rest for _, rest in lines)) if is_array else [json.loads(line.rstrip())]
+        except json.JSONDecodeError as error:
+            cause = f"{rule}: {error.msg} at character {error.colno}"
+            raise UnreadableError(cause, f"line {number + error.lineno - 1}") from None
+        for value in values:
+            if not isinstance(value, dict):
+                raise UnreadableError(f"{rule}, not {json.dumps(value)[:40]}", None if is_array else f"line {number}")
+            yield value
+        is_empty = False
+    if is_empty:
+        raise UnreadableError("the file is empty")
+
+
+def _frame(records: Iterable[dict[str, Any]], names_if_empty: Sequence[str]) -> pl.LazyFrame:
+    columns: defaultdict[str, list[Any]] = defaultdict(list)
+    rows = 0
+    for record in records:
+        for name, value in record.items():
+            column = columns[name]
+            if len(column) < rows:
+                column += [None] * (rows - len(column))
+            column.append(value)
+        rows += 1
+    names = columns or names_if_empty
+    return pl.LazyFrame({name: _series(columns[name] + [None] * (rows - len(columns[name]))) for name in names})
+
+
+def _series(values: list[Any]) -> pl.Series:
+    dtype = _exact_type(values)
+    if dtype == pl.String:
+        values = [_as_text(value) for value in values]
+    elif dtype == pl.List(pl.String):
+        values = [items and [_as_text(item) for item in items] for items in values]
+    return pl.Series(values, dtype=dtype)
+
+
+def _exact_type(values: list[Any], *, nested: bool = False) -> pl.DataType:
+    """The type that holds every value without loss; text, where no other does."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {list} and not nested:
+        return pl.List(_exact_type([item for items in values for item in items or ()], nested=True))
+    if kinds in ({bool}, {bytes}):
+        return pl.Boolean() if bool in kinds else pl.Binary()
+    if kinds and kinds <= {int, float}:
+        largest = max((abs(value) for value in values if type(value) is int), default=0)
+        if kinds == {int} and largest < 2**63:
+            return pl.Int64()
+        if largest <= LARGEST_EXACT_FLOAT:
+            return pl.Float64()
+    return pl.String()
+
+
+def _as_text(value: object) -> str | None:
+    if isinstance(value, bytes):
+        return f"x'{value.hex()}'"
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
