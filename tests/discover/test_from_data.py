@@ -62,3 +62,66 @@ def test_counts_are_no_keys_but_odd_plurals_and_a_duplicate_hide_none(project):
         "data/pupils.csv"
     )
     assert keys_in(project.json("discover", "data")) == {("pupils", "bus_id", "buses")}
+
+
+def write(**tables):
+    Path("data").mkdir(exist_ok=True)
+    for name, columns in tables.items():
+        pl.DataFrame(columns).write_csv(f"data/{name}.csv")
+
+
+def test_a_tables_own_key_refers_to_no_other(discovered):
+    write(Bill={"BillId": range(1, 11)}, BillLine={"BillLineId": range(1, 21), "BillId": [*range(1, 11)] * 2})
+    assert list(discovered("data")) == ["billline.BillId -> bill.BillId"]
+
+
+def test_the_parent_of_the_same_name_wins(discovered):
+    write(
+        procedure_occurrence={"procedure_occurrence_id": range(1, 21)},
+        visit_occurrence={"visit_occurrence_id": range(1, 10)},
+        notes={"visit_occurrence_id": [1, 2, 2, 3, 15]},
+    )
+    assert list(discovered("data")) == ["notes.visit_occurrence_id -> visit_occurrence.visit_occurrence_id"]
+
+
+def test_an_empty_parent_is_not_replaced_by_a_similar_one(discovered):
+    write(shop_types={"type_id": [1, 2, 3]}, item_types={"item_type_id": []}, items={"item_type_id": [1, 1, 2]})
+    assert discovered("data") == {}
+
+
+@pytest.mark.parametrize("name", ["ReportsTo", "manager_id", "parent", "previous_employee_id", "created_by"])
+def test_a_table_that_refers_to_itself(discovered, name):
+    write(employees={"id": range(1, 7), name: [None, 1, 1, 2, 2, 3], "grade": [3, 2, 2, 1, 1, 1]})
+    assert discovered("data") == {f"employees.{name} -> employees.id": {"nulls": "allow"}}
+
+
+@pytest.mark.parametrize("name", ["SupportRepId", "manager_id", "emp_no", "id_employee", "duty_employee"])
+def test_other_names_for_a_parent(discovered, name):
+    write(employees={"id": range(1, 9)}, formats={"id": range(1, 6)}, shops={"id": range(1, 6), name: [3, 4, 5, 3, 3]})
+    assert list(discovered("data")) == [f"shops.{name} -> employees.id"]
+
+
+def test_a_sub_folder_is_a_table(discovered):
+    write(shops={"shop_id": [1, 2]})
+    pl.DataFrame({"shop_id": [1, 2, 2], "day": [1, 1, 2]}).write_parquet("data/sales", partition_by="day")
+    assert list(discovered("data")) == ["sales.shop_id -> shops.shop_id"]
+
+
+def test_options_allow_nulls_and_duplicates_but_no_orphans(discovered, statuses):
+    write(shops={"id": [*range(1, 10), 9]}, sales={"till": [1] * 5, "shop_id": [1, 1, 2, None, 77]})
+    assert discovered("data") == {"sales.shop_id -> shops.id": {"nulls": "allow", "duplicate_parents": "warn"}}
+    assert statuses("data") == {"sales_shop_id": "fail"}
+
+
+@pytest.mark.parametrize(
+    "io",
+    [
+        "from ordeq_pandas import PandasCSV as csv",
+        "from ordeq_duckdb import DuckDBCSV as csv",
+    ],
+    ids=["pandas", "duckdb"],
+)
+def test_a_catalog_of_another_engine(project, discovered, io):
+    write(shops={"id": range(100_001)}, sales={"till": ["a", "b", "c"], "shop_id": [100_000, 100_000, None]})
+    project.write({"tables.py": f"{io}\nshops, sales = csv(path='data/shops.csv'), csv(path='data/sales.csv')"})
+    assert discovered("tables") == {"sales.shop_id -> shops.id": {"nulls": "allow"}}

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ordeq_integrity.coverage import joined_keys
 from ordeq_integrity.discover.guessed import guessed_keys
-from ordeq_integrity.discover.joined import keys_of_joins
 from ordeq_integrity.discover.keys import LeftOut, Proposal
 from ordeq_integrity.discover.stated import stated_keys
 from ordeq_integrity.discover.tables import tables_at, tables_in_catalog
@@ -27,8 +25,15 @@ def find_keys(
         raise DeclarationError(
             f"{place} is neither a folder, a zip or SQLite file, nor a module's name as in an import"
         )
-    elif not source and (joins := joined_keys([place])):
-        return list(keys_of_joins(joins))
+    elif not source and (joined := _keys_of_joins(place)):
+        return joined
     else:
         tables = tables_in_catalog(place)
     return stated_keys(source, tables, show) if source else list(guessed_keys(tables, show))
+
+
+def _keys_of_joins(module: str) -> list[Proposal | LeftOut]:
+    # Only a module needs the code that reads joins.
+    from ordeq_integrity.discover.joined import keys_of_joins
+
+    return keys_of_joins(module)

@@ -1,9 +1,9 @@
 """The keys that a pipeline's joins rely on, with the data deciding what the code leaves open."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
-from ordeq_integrity.coverage import JoinedKey
+from ordeq_integrity.coverage import JoinedKey, joined_keys
 from ordeq_integrity.declare.foreign_key import Declared
 from ordeq_integrity.discover.confirm import confirm, matched_share
 from ordeq_integrity.discover.keys import Key, LeftOut, Proposal, relationship
@@ -12,16 +12,11 @@ from ordeq_integrity.discover.tables import Candidate, tables_in_variables
 _REASON = "the pipeline joins on it"
 
 
-def keys_of_joins(joins: Sequence[JoinedKey]) -> Iterator[Proposal | LeftOut]:
-    """One proposal for each different key, or why it cannot be written."""
+def keys_of_joins(module: str) -> list[Proposal | LeftOut]:
+    """One proposal for each key that the module's joins rely on, or why it cannot be written."""
+    joins = joined_keys([module])
     tables = tables_in_variables([table for join in joins for table in (join.child, join.parent)])
-    seen = set()
-    # Where two joins have the same key, one that knows its direction decides.
-    for join in sorted(joins, key=lambda join: not join.direction_is_known):
-        ends = frozenset([(join.child, join.on), (join.parent, join.parent_on)])
-        if join.direction_is_known or ends not in seen:
-            seen.add(ends)
-            yield _proposal(join, tables)
+    return [_proposal(join, tables) for join in joins]
 
 
 def _proposal(join: JoinedKey, tables: Mapping[Declared, Candidate]) -> Proposal | LeftOut:

@@ -12,7 +12,7 @@ from ordeq_integrity.declare.foreign_key import Declared
 from ordeq_integrity.discover.python_text import identifier, literal
 from ordeq_integrity.discover.reading import Data, NotLoadedError, load
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.files import is_table_file, table_name
+from ordeq_integrity.files import table_name, tables_in
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.pipeline.catalogs import Catalog
 from ordeq_integrity.pipeline.collect import import_named
@@ -63,10 +63,10 @@ def tables_at(place: Path, null: Sequence[str]) -> list[Candidate]:
     taken = {"ForeignKey", "Table"}
     tables = [
         Candidate(identifier(table_name(path), taken), Table(path=path, null=null), (table_name(path),))
-        for path in sorted(path for path in place.iterdir() if path.is_file() and is_table_file(path))
+        for path in tables_in(place)
     ]
     if not tables:
-        raise DeclarationError(f"{place} holds no CSV, Parquet, JSON Lines or Excel file")
+        raise DeclarationError(f"{place} holds no CSV, Parquet, JSON, Excel or SQLite table")
     return tables
 
 

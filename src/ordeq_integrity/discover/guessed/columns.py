@@ -52,7 +52,7 @@ class Column:
         """Whether the name is of this table's own rows, as `id` and `order_id` are in `orders`."""
         return not self.subject or self.mentions(self.table) > 0
 
-    @property
+    @cached_property
     def is_first(self) -> bool:
         return self.data.first_rows.to_series().name == self.name
 

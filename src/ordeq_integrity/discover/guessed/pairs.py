@@ -34,14 +34,13 @@ class Pair:
 
 def likely_pairs(columns: Sequence[Column], tables: Sequence[Candidate], show: Callable[[str], None]) -> list[Pair]:
     """At most one pair for each column as a child."""
-    fullest_mention = {column: max(map(column.mentions, tables)) for column in columns}
+    fullest_mentions = {column: max(map(column.mentions, tables)) for column in columns}
     possible: dict[Column, list[Pair]] = defaultdict(list)
     for parent in columns:
         if parent.is_unique and not _is_aggregate(parent.table):
             show(f"Looking for references to {parent.table.name}.{parent.name}")
-            for pair in _pairs(parent, columns):
-                if not _names_another_table(pair, fullest_mention[pair.child]):
-                    possible[pair.child].append(pair)
+            for pair in _pairs(parent, fullest_mentions):
+                possible[pair.child].append(pair)
     best = {child: pair for child in columns if (pair := _best(possible[child]))}
     return [pair for pair in best.values() if not _is_reversed(pair, best)]
 
@@ -51,8 +50,14 @@ def _is_aggregate(table: Candidate) -> bool:
     return not {"by", "per"}.isdisjoint(table_words(table.name)[1:-1])
 
 
-def _pairs(parent: Column, columns: Sequence[Column]) -> Iterator[Pair]:
-    clues = {child: clue for child in columns if child is not parent and (clue := clue_for(child, parent))}
+def _pairs(parent: Column, fullest_mentions: dict[Column, float]) -> Iterator[Pair]:
+    clues = {
+        child: clue
+        for child, fullest in fullest_mentions.items()
+        if child is not parent
+        and (clue := clue_for(child, parent))
+        and not _names_another_table(child, parent, clue, fullest)
+    }
     held = parent.among({value for child in clues for value in child.sample}) if clues else set()
     for child, clue in clues.items():
         share = round(sum(share for value, share in child.sample.items() if value in held), 6)
@@ -60,12 +65,11 @@ def _pairs(parent: Column, columns: Sequence[Column]) -> Iterator[Pair]:
             yield Pair(child, parent, clue, share)
 
 
-def _names_another_table(pair: Pair, fullest_mention: float) -> bool:
+def _names_another_table(child: Column, parent: Column, clue: Clue, fullest_mention: float) -> bool:
     """If `store_id` does not match `stores`, which may be empty, it still refers to no other table."""
-    child = pair.child
-    if pair.clue is Clue.OTHER_ROW or (pair.clue is Clue.SAME_NAME and pair.parent.starts_here):
+    if clue is Clue.OTHER_ROW or (child.words == parent.words and parent.starts_here):
         return False
-    return child.is_named_as_key and fullest_mention >= WHOLE_NAME > child.mentions(pair.parent.table)
+    return child.is_named_as_key and fullest_mention >= WHOLE_NAME > child.mentions(parent.table)
 
 
 def _best(pairs: Sequence[Pair]) -> Pair | None:

@@ -8,6 +8,7 @@ from ordeq_integrity.discover.keys import LeftOut, Proposal
 from ordeq_integrity.discover.stated.model import StatedKey
 from ordeq_integrity.discover.tables import Candidate
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.files.source import is_sqlite
 
 
 def stated_keys(source: Path, tables: Sequence[Candidate], show: Callable[[str], None]) -> list[Proposal | LeftOut]:
@@ -38,4 +39,4 @@ def _read(source: Path) -> Iterable[StatedKey | LeftOut]:
         return frictionless.keys_in(source)
     if source.suffix.lower() in dbt_files.SUFFIXES:
         return dbt.keys_in(source)
-    return sqlite.keys_in(source) if sqlite.is_database(source) else sql.keys_in(source)
+    return sqlite.keys_in(source) if is_sqlite(source) else sql.keys_in(source)

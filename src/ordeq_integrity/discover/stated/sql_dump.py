@@ -21,19 +21,19 @@ _MYSQL_SIGNS = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _SQLITE_SIGN = re.compile(rb"^(?:PRAGMA |BEGIN TRANSACTION;)", re.IGNORECASE | re.MULTILINE)
-_COMMENT = rb"--[^\n]*+|/\*.*?\*/"
+_COMMENT = rb"--[^\r\n]*+|/\*.*?\*/"
 _STANDARD_TEXT = rb"(?<=\W[Ee])'(?:[^'\\]++|\\.|'')*+'|'[^']*+'|\"[^\"]*+\"|(?<!\w)(?P<tag>\$\w*\$).*?(?P=tag)"
-_MYSQL_TEXT = rb"'(?:[^'\\]++|\\.)*+'|\"(?:[^\"\\]++|\\.)*+\"|\#[^\n]*+"
+_MYSQL_TEXT = rb"'(?:[^'\\]++|\\.)*+'|\"(?:[^\"\\]++|\\.)*+\"|\#[^\r\n]*+"
 # Before a statement: a byte order mark, comments, and the commands of psql, which end with their line.
-_PREAMBLE = rb"(?:\xef\xbb\xbf|\s++|[\\#][^\n]*+|%s)*+" % _COMMENT
+_PREAMBLE = rb"(?:\xef\xbb\xbf|\s++|[\\#][^\r\n]*+|%s)*+" % _COMMENT
 _STATEMENT = rb"%s(?P<text>(?:[^;'\"`$#/-]++|`[^`]*+`|%s|%s|[$#/-])*+)(?P<end>;|\Z)?"
 _STANDARD_STATEMENT = re.compile(_STATEMENT % (_PREAMBLE, _COMMENT, _STANDARD_TEXT), re.DOTALL)
 _MYSQL_STATEMENT = re.compile(_STATEMENT % (_PREAMBLE, _COMMENT, _MYSQL_TEXT), re.DOTALL)
 _COPY = re.compile(rb"COPY\b.*\bFROM\s+stdin\b", re.IGNORECASE | re.DOTALL)
-_END_OF_COPY = re.compile(rb"\n\\\.\r?$|\Z", re.MULTILINE)
+_END_OF_COPY = re.compile(rb"[\r\n]\\\.(?![^\r\n])|\Z")
 _INSERT = re.compile(rb"(?:INSERT|REPLACE)\b", re.IGNORECASE)
 # Among rows, it shows that a quote was misread or a semicolon is missing, so the statement is not to be skipped.
-_DEFINITION = re.compile(rb"\n[ \t]*(?:CREATE|ALTER) TABLE\b", re.IGNORECASE)
+_DEFINITION = re.compile(rb"[\r\n][ \t]*(?:CREATE|ALTER) TABLE\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

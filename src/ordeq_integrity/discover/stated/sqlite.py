@@ -2,13 +2,12 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import groupby
 from pathlib import Path
-from urllib.parse import quote
 
 from ordeq_integrity.discover.stated.model import StatedKey, StatedTable, nulls_option
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.files.source import sqlite_database
 
 _KEY_COLUMNS = """
     select child.name, key.id, key."table", key."from", key."to"
@@ -19,14 +18,9 @@ _PRIMARY_KEY = "select name from pragma_table_info(?) where pk order by pk"
 _REQUIRED = 'select name from pragma_table_xinfo(?) where pk or "notnull"'
 
 
-def is_database(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(16) == b"SQLite format 3\0"
-
-
 def keys_in(path: Path) -> Iterator[StatedKey]:
     try:
-        with closing(sqlite3.connect(f"file:{quote(str(path))}?mode=ro", uri=True)) as database:
+        with sqlite_database(path) as database:
             for (child, _, parent), rows in groupby(database.execute(_KEY_COLUMNS), lambda row: row[:3]):
                 on, parent_on = zip(*(row[3:] for row in rows), strict=True)
                 if None in parent_on:
