@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from ordeq_integrity.cli import check, discover, history, inspect, keys, report, run, serve
+from ordeq_integrity.cli import check, coverage, discover, history, inspect, keys, report, run, serve
 from ordeq_integrity.cli.output import ERROR, complain
 from ordeq_integrity.errors import CheckError
 
@@ -24,7 +24,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (run.run, check.check, inspect.inspect, history.history, report.report, discover.discover, serve.serve):
+for command in (
+    run.run,
+    check.check,
+    inspect.inspect,
+    history.history,
+    report.report,
+    coverage.coverage,
+    discover.discover,
+    serve.serve,
+):
     app.command()(command)
 app.add_typer(keys.app, name="keys")
 

@@ -5,7 +5,9 @@
 
 from collections.abc import Sequence
 
-from ordeq_integrity.coverage.findings import JoinedKey
+from ordeq_integrity.coverage.findings import JoinedKey, distinct_keys
+from ordeq_integrity.coverage.pipeline import load_pipeline
+from ordeq_integrity.coverage.survey import survey
 
 __all__ = ["JoinedKey", "joined_keys"]
 
@@ -16,6 +18,5 @@ def joined_keys(modules: Sequence[str]) -> list[JoinedKey]:
     Modules with no nodes give an empty list. A join that is unread, marked as unchecked, or on a key that no table
     holds gives none. Mistakes in the user's modules raise as they are.
     """
-    from ordeq_integrity.coverage.survey import survey
-
-    return list(dict.fromkeys(key for finding in survey(modules, None) for key in finding.keys))
+    findings = survey(load_pipeline(modules, None))
+    return distinct_keys(key for finding in findings for key in finding.verdict.keys)

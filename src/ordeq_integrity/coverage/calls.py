@@ -1,0 +1,200 @@
+"""Works out what a call gives: by reading the function, by knowing the engine, or not at all."""
+
+from dataclasses import replace
+from functools import partial, reduce
+from pathlib import Path
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from ordeq_integrity.coverage import builtin_calls, columns, frames, functions, joins, sql_text
+from ordeq_integrity.coverage.lineage import Opaque
+from ordeq_integrity.coverage.reading import Call, Reading
+from ordeq_integrity.coverage.values import (
+    UNKNOWN,
+    Column,
+    Frame,
+    Function,
+    Groups,
+    Partial,
+    StandIn,
+    as_frame,
+    copied,
+    is_name,
+    items_of,
+    names_in,
+)
+
+_EDIT_IN_PLACE = {"pop", "extend", "insert_column", "replace_column", "drop_in_place", "update"}
+_SAME_FRAME = {"broadcast", "from_pandas", "from_native", "to_native", "DataFrame", "LazyFrame", "memtable"}
+_AGGREGATES = {"sum", "mean", "min", "max", "count", "first", "last", "median", "n_unique"}
+
+
+def attribute(value: Any, name: str) -> Any:
+    if isinstance(value, Frame):
+        return columns.named((name,), value)
+    if columns.is_column(value):
+        return columns.attribute(columns.as_column(value), name)
+    if isinstance(value, StandIn):
+        return value if isinstance(value, Groups) else UNKNOWN
+    try:
+        found = getattr(value, name)
+    except Exception:
+        return UNKNOWN
+    return columns.named((name,)) if _is_col(value) else copied(found)
+
+
+def call_method(reading: Reading, receiver: Any, call: Call) -> Any:
+    """`receiver.name(...)`."""
+    if isinstance(receiver, str):
+        return builtin_calls.text_method(receiver, call)
+    if isinstance(receiver, Path):
+        return builtin_calls.path_method(receiver, call)
+    if isinstance(receiver, list | dict | set | tuple):
+        functions.mention(reading, [receiver, *call.values], escapes=not isinstance(call.argument(0), str | None))
+        return builtin_calls.container_method(reading, receiver, call)
+    if isinstance(receiver, ModuleType | type) or _is_users_method(reading, receiver, call):
+        return call_function(reading, attribute(receiver, call.name), call)
+    if joins.is_join(receiver, call):
+        engine = joins.engine_of_join(as_frame(receiver), as_frame(call.argument(0)), call)
+        return Frame(reading.add(joins.read_join(receiver, call)), engine)
+    if result := _sql(reading, receiver, call):
+        return result
+    reading.unresolved.add(call.name)
+    if isinstance(receiver, Frame):
+        return _frame_method(reading, receiver, call)
+    functions.mention(reading, call.values, escapes=True)
+    return _other_method(reading, receiver, call)
+
+
+def call_function(reading: Reading, callee: Any, call: Call) -> Any:
+    callee = functions.unwrapped(reading, callee)
+    if isinstance(callee, partial | Partial):
+        arguments = replace(call, args=[*copied(callee.args), *call.args], options={**callee.keywords, **call.options})
+        return call_function(reading, callee.func, arguments)
+    if isinstance(callee, Column) and callee.frame and callee.names:
+        return call_method(reading, callee.frame, replace(call, name=callee.names[0]))
+    if isinstance(callee, MethodType | BuiltinFunctionType) and isinstance(callee.__self__, str):
+        return call_method(reading, callee.__self__, replace(call, name=callee.__name__))
+    if isinstance(callee, MethodType):
+        return call_function(reading, callee.__func__, replace(call, args=[callee.__self__, *call.args]))
+    if isinstance(callee, FunctionType) and _is_worth_reading(reading, callee, call):
+        if (function := functions.readable(callee)) is None and not callee.__name__.startswith("__"):
+            reading.add_unread(call.site, f"the source of {callee.__name__}() is not available, and it may hold joins")
+        callee = function or UNKNOWN
+    if isinstance(callee, Function):
+        return reading.follow(reading, callee, call)
+    if _is_users_method(reading, callee, replace(call, name="__call__")):
+        return call_function(reading, callee.__call__, call)
+    return _library_function(reading, callee, call)
+
+
+def _is_col(value: object) -> bool:
+    return functions.package_of(value) == "polars" and type(value).__name__ == "Col"
+
+
+def _is_users_method(reading: Reading, receiver: Any, call: Call) -> bool:
+    method = functions.unwrapped(reading, getattr(type(receiver), call.name, None))
+    if isinstance(receiver, StandIn | type):
+        return False
+    is_attribute = call.name in getattr(receiver, "__dict__", ())
+    return is_attribute or (isinstance(method, FunctionType) and functions.is_users(reading, method))
+
+
+def _is_worth_reading(reading: Reading, function: FunctionType, call: Call) -> bool:
+    takes_frames = sum(isinstance(each, Frame) for each in columns.flattened(call.values)) > 1
+    return functions.is_users(reading, function) or (takes_frames and functions.mentions_join(function))
+
+
+def _sql(reading: Reading, receiver: Any, call: Call) -> Frame | None:
+    if call.name in sql_text.REGISTERS:
+        sql_text.register(reading, receiver, call)
+        return None
+    text = call.argument(0, "query", "sql", "sqlQuery")
+    if call.name == "query" and isinstance(receiver, Frame) and len(call.args) == 2:
+        return sql_text.read_query(reading, call.args[1], receiver, call)
+    if call.name in sql_text.RUNS_SQL and text is not None:
+        return sql_text.read_query(reading, text, receiver, call)
+    text = (
+        None
+        if call.name in ("print", "debug", "info", "warning", "error")
+        else next(filter(sql_text.has_join, call.values), None)
+    )
+    return text and sql_text.read_query(reading, text, receiver, call)
+
+
+def _frame_method(reading: Reading, frame: Frame, call: Call) -> Any:
+    if call.args and (call.name == "pipe" or (call.name == "transform" and frame.engine != "pandas")):
+        return call_function(reading, call.args[0], replace(call, args=[frame, *call.args[1:]]))
+    functions.mention(reading, call.values, escapes=True)
+    result = frames.frame_method(frame, call)
+    if call.name == "insert":
+        reading.edit(frame, frames.assigned(frame, call.argument(1, "column"), UNKNOWN))
+    elif _is_in_place(call) or call.name in _EDIT_IN_PLACE:
+        reading.edit(frame, as_frame(result).lineage)
+    return result
+
+
+def _is_in_place(call: Call) -> bool:
+    return call.options.get("inplace", call.options.get("in_place", False)) is not False
+
+
+def _other_method(reading: Reading, receiver: Any, call: Call) -> Any:
+    if isinstance(receiver, Groups):
+        return frames.groups_method(receiver, call)
+    if isinstance(receiver, Column) and receiver.frame and _is_in_place(call):
+        reading.edit(receiver.frame, frames.assigned(receiver.frame, receiver.names, UNKNOWN))
+    if columns.is_column(receiver) or (call.name == "alias" and isinstance(receiver, StandIn)):
+        return columns.method(columns.as_column(receiver), call)
+    if isinstance(receiver, StandIn):
+        _assume_edited(reading, call)
+    return UNKNOWN
+
+
+def _assume_edited(reading: Reading, call: Call) -> None:
+    """Code that cannot be read may change the pandas frames, lists and dicts that it is given."""
+    for value in call.values:
+        builtin_calls.spoil(value)
+        if isinstance(value, Frame) and value.engine == "pandas":
+            reading.edit(value, Opaque(f"is handed to {call.name}(), which may change it in place"))
+
+
+def _library_function(reading: Reading, callee: Any, call: Call) -> Any:
+    if callee is partial and call.args:
+        return Partial(call.args[0], call.args[1:], call.options)
+    if callee is reduce and len(call.args) > 1 and (items := items_of(call.args[1])):
+        step = partial(call_function, reading, call.args[0])
+        return reduce(lambda *pair: step(replace(call, args=pair, options={})), [*call.args[2:], *items])
+    if callee is getattr and len(call.args) == 2 and is_name(call.args[1]):
+        return attribute(*call.args)
+    if (result := builtin_calls.builtin_function(callee, call)) is not UNKNOWN:
+        return result
+    functions.mention(reading, [callee, *call.values], escapes=True)
+    if isinstance(callee, StandIn):
+        _assume_edited(reading, call)
+        return _sql(reading, None, call) or UNKNOWN
+    call = replace(call, name="col" if _is_col(callee) else functions.public_name(callee, call.name))
+    if functions.package_of(callee) == "sqlalchemy" and call.name == "text":
+        return call.argument(0)
+    engine = functions.ENGINES.get(functions.package_of(callee))
+    return _sql(reading, None, call) or (_engine_function(reading, engine, call) if engine else UNKNOWN)
+
+
+def _engine_function(reading: Reading, engine: str, call: Call) -> Any:
+    first = call.argument(0, "left", "items", "objs")
+    if call.name in joins.JOIN_METHODS:
+        return call_method(
+            reading, as_frame(first), replace(call, args=call.args[1:] or [call.argument(None, "right")])
+        )
+    if call.name in ("col", "column"):
+        return columns.named(names_in(columns.flattened(call.args)))
+    if call.name in columns.GENERATORS:
+        return Column(changes_rows=True)
+    if call.name == "concat" and engine != "spark":
+        how = str(call.options.get("how", "vertical"))
+        if how.startswith("align"):
+            return Frame(reading.add_unread(call.site, "concat() aligns on whichever columns the tables share"), engine)
+        is_vertical = how.startswith(("vertical", "diagonal")) and call.argument(1, "axis") in (None, 0, "index")
+        return frames.stacked(first) if is_vertical else UNKNOWN
+    if call.name in _SAME_FRAME and isinstance(first, Frame) and len(call.values) == 1:
+        return Frame(first.lineage, engine)
+    return Column(names_in(call.args) or None) if call.name in _AGGREGATES else UNKNOWN

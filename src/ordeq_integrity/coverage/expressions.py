@@ -1,0 +1,275 @@
+"""Works out the value of an expression without running it, and so meets every call in it."""
+
+import ast
+import operator
+from collections import ChainMap
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ordeq_integrity.coverage import calls, columns, frames
+from ordeq_integrity.coverage.builtin_calls import spoil
+from ordeq_integrity.coverage.functions import mention
+from ordeq_integrity.coverage.reading import Call, Reading
+from ordeq_integrity.coverage.source import Definition, site_of
+from ordeq_integrity.coverage.values import (
+    HOLE,
+    OMITTED,
+    SPOILED,
+    UNKNOWN,
+    Column,
+    Frame,
+    Function,
+    Groups,
+    copied,
+    either,
+    is_constant,
+    items_of,
+)
+
+_OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.BitAnd: operator.and_,
+}
+_SEQUENCES = {ast.List: list, ast.Tuple: tuple, ast.Set: list}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One call of a function. The first of its `variables` maps holds its own."""
+
+    reading: Reading
+    file: str
+    variables: ChainMap[str, Any]
+
+    def value_of(self, node: ast.AST | None) -> Any:  # noqa: C901
+        match node:
+            case None:
+                return None
+            case ast.Constant(value):
+                return value
+            case ast.Name(name):
+                return self._variable(name)
+            case ast.Attribute(owner, name):
+                mention(self.reading, value := calls.attribute(self.value_of(owner), name))
+                return value
+            case ast.Call():
+                return self._call(node)
+            case ast.Subscript(owner, key):
+                return self._subscript(self.value_of(owner), self.value_of(key))
+            case ast.Slice(lower, upper, step):
+                return slice(*map(self.value_of, (lower, upper, step)))
+            case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+                return _SEQUENCES[type(node)](self._spread(items))
+            case ast.Dict(keys, values):
+                return self._entries(
+                    [(key and self.value_of(key), key is None, each) for key, each in zip(keys, values, strict=True)]
+                )
+            case ast.JoinedStr(parts):
+                return "".join(map(_as_text, map(self.value_of, parts)))
+            case ast.FormattedValue(value, -1, None):
+                return self.value_of(value)
+            case ast.BinOp(left, operation, right) | ast.Compare(left, [operation], [right]):
+                return operated(operation, self.value_of(left), self.value_of(right))
+            case ast.UnaryOp(operation, operand):
+                value = self.value_of(operand)
+                if isinstance(operation, ast.USub) and isinstance(value, int | float):
+                    return -value
+                return Column(columns.as_column(value).names) if columns.is_column(value) else UNKNOWN
+            case ast.BoolOp(ast.Or(), [first, second]) if (known := self.none_test(first)) is not None:
+                return self.value_of(second if known else first)
+            case ast.IfExp(test, yes, no):
+                if (outcome := self.outcome_of(test)) is not None:
+                    return self.value_of(yes if outcome else no)
+                with self.reading.in_doubt():
+                    return either(self.value_of(yes), self.value_of(no))
+            case ast.NamedExpr(target, value):
+                self.assign(target, self.value_of(value))
+                return self._variable(target.id)
+            case ast.Lambda():
+                return self.function(node)
+            case ast.ListComp() | ast.GeneratorExp() | ast.SetComp() | ast.DictComp():
+                return self._comprehension(node)
+        with self.reading.in_doubt():
+            mention(self.reading, [self.value_of(child) for child in ast.iter_child_nodes(node)], escapes=True)
+        return UNKNOWN
+
+    def outcome_of(self, test: ast.expr) -> bool | None:
+        """Only a helper's `argument is None` is decided. Other tests may go either way where the pipeline runs."""
+        match test:
+            case ast.Compare(left, [ast.Is() | ast.IsNot() as operation], [ast.Constant(None)]):
+                if (is_none := self.none_test(left)) is not None:
+                    return is_none == isinstance(operation, ast.Is)
+        self.value_of(test)
+        return None
+
+    def none_test(self, node: ast.expr) -> bool | None:
+        """Whether an argument was left at its default of `None`, or was surely given."""
+        if not isinstance(node, ast.Name) or node.id not in self.variables.maps[0]:
+            return None
+        value = self.variables[node.id]
+        return (
+            True if value is OMITTED else False if isinstance(value, Frame) or (value and is_constant(value)) else None
+        )
+
+    def function(self, definition: Definition) -> Function:
+        signature = definition.args
+        positional = reversed([*signature.posonlyargs, *signature.args])
+        given = [*zip(positional, reversed(signature.defaults), strict=False)]
+        given += zip(signature.kwonlyargs, signature.kw_defaults, strict=True)  # type: ignore[arg-type]
+        defaults = {each.arg: self.value_of(default) for each, default in given if default}
+        mention(self.reading, function := Function(definition, self.file, self.variables, defaults))
+        return function
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        match target:
+            case ast.Name(name):
+                self.variables[name] = value
+            case ast.Starred(inner):
+                self.assign(inner, value)
+            case ast.Tuple(targets) | ast.List(targets):
+                for each, item in zip(targets, _unpacked(targets, value), strict=True):
+                    self.assign(each, item)
+            case ast.Subscript(owner, key):
+                self._store(self.value_of(owner), self.value_of(key), value)
+            case ast.Attribute(owner, name):
+                self._store(self.value_of(owner), UNKNOWN if name in ("columns", "index") else name, value)
+
+    def _store(self, owner: Any, key: Any, value: Any) -> None:
+        if isinstance(owner, Column) and owner.frame:
+            is_by_label = owner.names in (("loc",), ("at",)) and isinstance(key, tuple)
+            is_indexer = owner.names in (("loc",), ("at",), ("iloc",), ("iat",), ("values",))
+            owner, key, value = owner.frame, key[-1] if is_by_label else UNKNOWN if is_indexer else owner.names, UNKNOWN
+        if isinstance(owner, Frame):
+            self.reading.edit(owner, frames.assigned(owner, key, value))
+        elif isinstance(owner, dict) and isinstance(key, str) and is_constant(key) and not self.reading.doubt:
+            owner[key] = value
+        else:
+            mention(self.reading, value, escapes=True)
+            spoil(owner)
+
+    def _variable(self, name: str) -> Any:
+        value = self.variables.get(name, UNKNOWN)
+        mention(self.reading, value)
+        if value is OMITTED:
+            return None
+        if isinstance(value, list | dict | set | tuple) and not any(name in own for own in self.variables.maps[:-3]):
+            # A global is the user's real object, so the node's edits go to a copy.
+            self.variables[name] = value = copied(value)
+        return value
+
+    def _spread(self, nodes: list[ast.expr]) -> Iterator[Any]:
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                items = items_of(self.value_of(node.value))
+                yield from [SPOILED] if items is None else items
+            else:
+                yield self.value_of(node)
+
+    def _entries(self, entries: list[tuple[Any, bool, ast.expr]]) -> dict[Any, Any]:
+        """A dict from its keys, whether each entry is a `**`, and its values."""
+        found: dict[Any, Any] = {}
+        for key, is_spread, node in entries:
+            value = self.value_of(node)
+            if is_spread:
+                found |= value if isinstance(value, dict) else {SPOILED: SPOILED}
+            else:
+                found |= _entry(key, value)
+        return found
+
+    def _call(self, node: ast.Call) -> Any:
+        method = node.func if isinstance(node.func, ast.Attribute) else None
+        subject = self.value_of(method.value if method else node.func)
+        name = method.attr if method else getattr(node.func, "id", "a function")
+        args = list(self._spread(node.args))
+        options = self._entries([(each.arg, each.arg is None, each.value) for each in node.keywords])
+        options = {str(key): value for key, value in options.items()}
+        call = Call(site_of(self.file, node), name, args, options, self.variables.maps[0])
+        return (calls.call_method if method else calls.call_function)(self.reading, subject, call)
+
+    def _subscript(self, owner: Any, key: Any) -> Any:
+        if isinstance(owner, Column) and owner.frame and owner.names == ("loc",):
+            rows, names = key if isinstance(key, tuple) and len(key) == 2 else (key, slice(None))
+            frame = (
+                owner.frame
+                if _is_everything(rows)
+                else frames.subscript(owner.frame, rows if columns.is_column(rows) else Column())
+            )
+            return frame if _is_everything(names) else frames.subscript(frame, names)
+        if isinstance(owner, Frame):
+            return frames.subscript(owner, key)
+        if isinstance(owner, Groups):
+            return owner
+        is_known = is_constant([key.start, key.stop, key.step] if isinstance(key, slice) else key)
+        if is_known and items_of(owner) is not None:
+            with suppress(LookupError, TypeError):
+                return owner[key]
+        mention(self.reading, owner, escapes=True)
+        return UNKNOWN
+
+    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp) -> Any:
+        inner = replace(self, variables=self.variables.new_child())
+        element = ast.Tuple([node.key, node.value]) if isinstance(node, ast.DictComp) else node.elt
+        items = list(inner._generated(node.generators, element))
+        if not isinstance(node, ast.DictComp):
+            return items
+        pairs = [(SPOILED, SPOILED) if item is SPOILED else item for item in items]
+        return {key: value for pair in pairs for key, value in _entry(*pair).items()}
+
+    def _generated(self, loops: list[ast.comprehension], element: ast.expr) -> Iterator[Any]:
+        if not loops:
+            yield self.value_of(element)
+            return
+        items = items_of(self.value_of(loops[0].iter))
+        if items is None or loops[0].ifs:
+            yield SPOILED
+        for item in items or [UNKNOWN] * (items is None):
+            self.assign(loops[0].target, item)
+            for test in loops[0].ifs:
+                self.value_of(test)
+            yield from self._generated(loops[1:], element)
+
+
+def operated(operation: ast.AST, left: Any, right: Any) -> Any:
+    if columns.is_column(left) or columns.is_column(right):
+        return columns.combined(_OPERATORS.get(type(operation)), left, right)
+    if isinstance(operation, ast.Add) and (isinstance(left, str) or isinstance(right, str)):
+        return _as_text(left) + _as_text(right)
+    with suppress(TypeError, ValueError, KeyError):
+        if isinstance(operation, ast.Add) and isinstance(left, list | tuple):
+            return left + right
+        if isinstance(operation, ast.BitOr) and isinstance(left, dict):
+            return left | right
+        if isinstance(operation, ast.Mod) and isinstance(left, str):
+            return left % right
+        if isinstance(operation, ast.Div) and isinstance(left, Path) and is_constant(right):
+            return left / right
+    return UNKNOWN
+
+
+def _is_everything(key: object) -> bool:
+    return isinstance(key, slice) and key.start is key.stop is key.step is None
+
+
+def _as_text(value: object) -> str:
+    return str(value) if isinstance(value, str | int | float | Path) else HOLE
+
+
+def _entry(key: Any, value: Any) -> dict[Any, Any]:
+    return {key: value} if is_constant(key) and not isinstance(key, list) else {SPOILED: value}
+
+
+def _unpacked(targets: list[ast.expr], value: Any) -> list[Any]:
+    items = items_of(value)
+    stars = [place for place, each in enumerate(targets) if isinstance(each, ast.Starred)]
+    if items is not None and stars and len(items) >= len(targets) - 1:
+        start, end = stars[0], len(items) - (len(targets) - stars[0] - 1)
+        return [*items[:start], items[start:end], *items[end:]]
+    return items if items is not None and len(items) == len(targets) else [UNKNOWN] * len(targets)

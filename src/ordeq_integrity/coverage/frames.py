@@ -1,0 +1,199 @@
+"""What the methods of a frame do to its rows and columns. One that is not listed here makes the frame opaque."""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from ordeq_integrity.coverage import columns
+from ordeq_integrity.coverage.conditions import condition_of
+from ordeq_integrity.coverage.lineage import (
+    Aliased,
+    Distinct,
+    Either,
+    Filtered,
+    Indexed,
+    Lineage,
+    Opaque,
+    Projected,
+    Ref,
+    Repeated,
+)
+from ordeq_integrity.coverage.reading import Call
+from ordeq_integrity.coverage.values import UNKNOWN, Column, Frame, Groups, as_frame, is_name, items_of, names_in
+
+_UNCHANGED = """cache checkpoint clone coalesce collect copy hint lazy localCheckpoint order order_by orderBy persist
+rechunk repartition reverse set_sorted sort sort_index sort_values to_frame to_native view""".split()  # noqa: SIM905
+_FEWER_ROWS = "drop_nulls dropna head limit nlargest nsmallest remove sample slice tail top_k".split()  # noqa: SIM905
+_AGGREGATES = "agg aggregate count first last len max mean median min n_unique nunique size sum".split()  # noqa: SIM905
+_CONVERSIONS = dict.fromkeys(("to_pandas", "toPandas", "df", "fetchdf", "execute"), "pandas")
+_CONVERSIONS |= dict.fromkeys(("pl", "to_polars"), "polars")
+
+
+def frame_method(frame: Frame, call: Call) -> Frame | Groups:
+    if call.name in _CONVERSIONS and not call.args:
+        return Frame(frame.lineage, _CONVERSIONS[call.name])
+    if call.name in ("group_by", "groupby", "groupBy") and call.is_complete:
+        given = [call.argument(0, "by")] if frame.engine == "pandas" else call.args
+        named = {} if frame.engine == "pandas" else _without(call, "maintain_order")
+        keys, are_all_known = columns.outputs(frame, given, named)
+        if keys and are_all_known:
+            return Groups(frame, keys, frame.engine == "pandas" and call.options.get("as_index", True) is True)
+    read = _METHODS.get(call.name) if call.is_complete else None
+    lineage = read(frame, call) if read else None
+    if lineage and any(isinstance(each, Column) and each.changes_rows for each in columns.flattened(call.values)):
+        lineage = Repeated(Filtered(lineage))
+    return frame.then(lineage or Opaque(f"passes through {call.name}(), whose effect on the key is not known"))
+
+
+def groups_method(groups: Groups, call: Call) -> Any:
+    if call.name not in _AGGREGATES:
+        return UNKNOWN
+    frame = groups.frame
+    made, are_all_known = columns.outputs(frame, call.args, call.options)
+    rest_is_known = are_all_known and call.name in ("agg", "aggregate")
+    summary = Projected(
+        frame.lineage, {**dict.fromkeys(made), **groups.keys}, "dropped" if rest_is_known else "unknown"
+    )
+    index = tuple(groups.keys) if groups.keys_become_index else ()
+    return frame.then(Indexed(Distinct(summary, tuple(map(Ref, groups.keys))), index))
+
+
+def subscript(frame: Frame, key: Any) -> Any:
+    """`frame[key]`, which is a column, some columns or some rows."""
+    if is_name(key):
+        return columns.named((key,), frame)
+    if names := names_in(key):
+        return frame.then(Projected(frame.lineage, {name: Ref(name) for name in names}, "dropped"))
+    return frame.then(_filtered(frame, [key])) if columns.is_column(key) else UNKNOWN
+
+
+def assigned(frame: Frame, key: Any, value: Any) -> Lineage:
+    """The frame after `frame[key] = value`."""
+    if is_name(key):
+        return Projected(frame.lineage, columns.outputs(frame, [], {key: value})[0])
+    return _recomputed(frame, key) or Opaque("is changed in place, in columns that are not known")
+
+
+def stacked(parts: Any) -> Frame:
+    frames = [as_frame(part) for part in items_of(parts) or [UNKNOWN]]
+    return frames[0].then(Repeated(Either(tuple(frame.lineage for frame in frames))))
+
+
+def _without(call: Call, *options: str) -> dict[str, Any]:
+    return {name: value for name, value in call.options.items() if name not in options}
+
+
+def _filtered(frame: Frame, tests: list[Any]) -> Lineage:
+    test = reduce(lambda one, two: columns.combined(operator.and_, one, two), tests) if tests else Column()
+    spellings = (test,) if isinstance(test, str) else columns.as_column(test).spellings
+    return Filtered(frame.lineage, condition_of(*spellings) if spellings else None)
+
+
+def _filter(frame: Frame, call: Call) -> Lineage | None:
+    if frame.engine == "pandas":
+        # Its `filter` picks columns and its `where` blanks cells.
+        return _filtered(frame, [call.argument(0, "expr")]) if call.name == "query" else None
+    equal = [columns.combined(operator.eq, columns.named((name,)), value) for name, value in call.options.items()]
+    return None if call.name == "query" else _filtered(frame, [*columns.flattened(call.args), *equal])
+
+
+def _select(frame: Frame, call: Call) -> Lineage:
+    listed = columns.flattened(call.args)
+    chosen = [each for each in listed if not (isinstance(each, str) and each == "*")]
+    made, are_all_known = columns.outputs(frame, chosen, call.options)
+    # DuckDB takes SQL here.
+    if not are_all_known or (frame.engine == "duckdb" and not all(map(str.isidentifier, made))):
+        return Projected(frame.lineage, made, "unknown")
+    return Projected(frame.lineage, made, "kept" if len(chosen) < len(listed) else "dropped")
+
+
+def _with_columns(frame: Frame, call: Call) -> Lineage | None:
+    values, named = call.args, call.options
+    if call.name == "withColumn":
+        values, named = [], {call.argument(0, "colName"): call.argument(1, "col")}
+    elif len(values) == 1 and isinstance(values[0], dict):
+        values, named = [], {**values[0], **named}
+    made, are_all_known = columns.outputs(frame, values, named)
+    return Projected(frame.lineage, made) if are_all_known else None
+
+
+def _rename(frame: Frame, call: Call) -> Lineage | None:
+    mapping = call.argument(0, "mapping", "colsMap")
+    if call.name == "withColumnRenamed":
+        mapping = {call.argument(0, "existing"): call.argument(1, "new")}
+    elif frame.engine == "pandas" or "columns" in call.options:
+        if is_name(mapping):
+            # It names a summary's one column.
+            return Projected(frame.lineage, {mapping: None})
+        mapping = mapping if _is_across(call) else call.options.get("columns")
+    elif frame.engine == "ibis":
+        mapping = {**(mapping or {}), **call.options} if isinstance(mapping, dict | None) else None
+        mapping = mapping and names_in(list(mapping.values())) and {old: new for new, old in mapping.items()}
+    if not isinstance(mapping, dict) or not names_in([*mapping, *mapping.values()]):
+        return None
+    renamed = {new: columns.qualified(Ref(old), frame) for old, new in mapping.items()}
+    return Projected(frame.lineage, renamed, dropped=frozenset(mapping))
+
+
+def _is_across(call: Call) -> bool:
+    return any(call.options.get("axis") == axis for axis in (1, "columns"))
+
+
+def _drop(frame: Frame, call: Call) -> Lineage | None:
+    if frame.engine == "pandas" and ("index" in call.options or not ("columns" in call.options or _is_across(call))):
+        return Filtered(frame.lineage)
+    given = [*call.args, *(call.options[name] for name in ("columns", "labels") if name in call.options)]
+    dropped, are_all_known = columns.outputs(frame, given, {})
+    # Spark's `drop(products.id)` leaves the other side's `id`.
+    names = frozenset(name for name, ref in dropped.items() if not (ref and ref.owner))
+    return Projected(frame.lineage, {}, dropped=names) if are_all_known else None
+
+
+def _distinct(frame: Frame, call: Call) -> Lineage:
+    subset, source = call.argument(0, "subset", "on"), frame.lineage
+    if call.options.get("keep") in (False, "none") or (subset is not None and not names_in(subset)):
+        return Filtered(source)
+    if subset is None and isinstance(source, Projected) and source.rest == "dropped":
+        subset = list(source.columns)
+    return Distinct(source, tuple(map(Ref, names))) if (names := names_in(subset)) else source
+
+
+def _recomputed(frame: Frame, given: Any) -> Lineage | None:
+    return Projected(frame.lineage, dict.fromkeys(names)) if (names := names_in(given)) else None
+
+
+def _change_values(frame: Frame, call: Call) -> Lineage | None:
+    by_column = call.argument(0, "value", "dtype", "dtypes")
+    return _recomputed(frame, by_column if isinstance(by_column, dict) else call.options.get("subset"))
+
+
+def _set_index(frame: Frame, call: Call) -> Lineage | None:
+    names = names_in(call.argument(0, "keys"))
+    return Indexed(frame.lineage, names) if names and "append" not in call.options else None
+
+
+_METHODS: dict[str, Callable[[Frame, Call], Lineage | None]] = {
+    name: read
+    for names, read in [
+        (
+            _UNCHANGED,
+            lambda frame, call: Indexed(frame.lineage, ()) if "ignore_index" in call.options else frame.lineage,
+        ),
+        (_FEWER_ROWS, lambda frame, _: Filtered(frame.lineage)),
+        (["filter", "where", "query"], _filter),
+        (["select", "project"], _select),
+        (["with_columns", "withColumn", "withColumns", "assign", "mutate"], _with_columns),
+        (["rename", "withColumnRenamed", "withColumnsRenamed"], _rename),
+        (["drop"], _drop),
+        (["unique", "distinct", "drop_duplicates", "dropDuplicates"], _distinct),
+        (["cast", "astype", "fillna", "fill_null"], _change_values),
+        (["with_row_index"], lambda frame, call: _recomputed(frame, call.argument(0, "name") or "index")),
+        (["explode"], lambda frame, _: Repeated(Filtered(frame.lineage))),
+        (["vstack", "unionByName"], lambda frame, call: stacked([frame, call.argument(0, "other")]).lineage),
+        (["alias", "set_alias"], lambda frame, call: Aliased(frame.lineage, str(call.argument(0, "alias")))),
+        (["set_index"], _set_index),
+        (["reset_index"], lambda frame, _: Indexed(frame.lineage, ())),
+    ]
+    for name in names
+}

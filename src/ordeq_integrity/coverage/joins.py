@@ -1,0 +1,125 @@
+"""Reads the arguments of each engine's join and merge."""
+
+from dataclasses import replace
+from types import ModuleType
+from typing import Any, Literal
+
+from ordeq_integrity.coverage import columns
+from ordeq_integrity.coverage.lineage import Aliased, Joined, Ref, Side, index_of, unread_join
+from ordeq_integrity.coverage.reading import Call
+from ordeq_integrity.coverage.sql_text import equalities_in
+from ordeq_integrity.coverage.values import Column, Frame, as_frame, is_constant, is_name, items_of
+
+_HOW_BY_METHOD = {f"{how}_join": how for how in ("inner", "left", "right", "outer", "semi", "anti", "cross")}
+_HOW_BY_METHOD |= {"crossJoin": "cross", "cross": "cross"}
+_INEXACT = {"join_asof", "merge_asof", "asof_join", "join_where", "merge_ordered", "any_inner_join", "any_left_join"}
+_INEXACT |= {"lateralJoin", "align_frames"}
+JOIN_METHODS = {"join", "merge", *_HOW_BY_METHOD, *_INEXACT}
+
+_HOWS = {how: how for how in ("inner", "left", "right", "full", "semi", "anti", "cross")}
+_HOWS |= {"outer": "full", "fullouter": "full", "leftouter": "left", "rightouter": "right"}
+_HOWS |= {"leftsemi": "semi", "leftanti": "anti", "rightanti": "anti"}
+_CHILD_BY_VALIDATE: dict[str, Side | Literal["either"]] = {"m:1": "left", "1:m": "right", "1:1": "either"}
+_CHILD_BY_VALIDATE |= {"many_to_one": "left", "one_to_many": "right", "one_to_one": "either"}
+_KEY_OPTIONS = {"on", "how", "left_on", "right_on", "left_index", "right_index", "predicates"}
+
+Pairs = tuple[tuple[Ref, Ref], ...]
+
+
+def is_join(receiver: object, call: Call) -> bool:
+    """Whether a call joins tables, unlike `str.join` or `Thread.join`. In doubt it does, and will be unread."""
+    if call.name == "update":
+        return isinstance(receiver, Frame) and not _KEY_OPTIONS.isdisjoint(call.options)
+    if call.name not in JOIN_METHODS or isinstance(receiver, str | bytes | ModuleType):
+        return False
+    given = call.argument(0, "other", "right", "other_rel")
+    if not _KEY_OPTIONS.isdisjoint(call.options) or any(isinstance(each, Frame) for each in columns.flattened([given])):
+        return True
+    if isinstance(given, str) or is_constant(given):
+        return False
+    if isinstance(receiver, Frame) or len(call.args) > 1:
+        return call.name != "cross" or isinstance(receiver, Frame)
+    # An expression's `.list.join` and `.str.join` take a separator.
+    is_expression = isinstance(receiver, Column) and not receiver.refs
+    return not (is_expression or call.name == "cross" or isinstance(given, list | tuple | dict))
+
+
+def read_join(receiver: Any, call: Call) -> Joined:
+    if call.name in _INEXACT or call.name == "update":
+        return unread_join(call.site, f"{call.name}() does not simply match equal keys")
+    if not call.is_complete:
+        return unread_join(call.site, "its arguments are only known at run time")
+    left, right = as_frame(receiver), as_frame(call.argument(0, "other", "right", "other_rel"))
+    engine = engine_of_join(left, right, call)
+    how = _HOW_BY_METHOD.get(call.name) or call.argument(1 if call.name == "merge" else 2, "how")
+    if how is None:
+        how = "left" if engine == "pandas" and call.name == "join" else "inner"
+    if not (how := _HOWS.get(str(how).lower().replace("_", ""))):
+        return unread_join(call.site, "its kind (how=) is only known at run time")
+    child = _CHILD_BY_VALIDATE.get(str(call.options.get("validate")))
+    join = Joined(call.site, Aliased(left.lineage), Aliased(right.lineage), how, (), _suffixes(engine, call), child)
+    pairs = _pandas_pairs(join, call) if engine == "pandas" else _pairs(join, Frame(left.lineage, engine), right, call)
+    if pairs or how in ("cross", "anti"):
+        return replace(join, pairs=pairs)
+    return replace(join, unread="its key is not given as plain columns that the source names")
+
+
+def engine_of_join(left: Frame, right: Frame, call: Call) -> str | None:
+    return (
+        "pandas"
+        if call.name == "merge"
+        else left.engine or right.engine or ("pandas" if index_of(right.lineage) else None)
+    )
+
+
+def _suffixes(engine: str | None, call: Call) -> tuple[str, str] | None:
+    if engine == "spark":
+        return None
+    if engine != "pandas":
+        return "", str(call.options.get("suffix", "_right"))
+    given = call.options.get("suffixes", ("_x", "_y"))
+    if call.name == "join":
+        given = call.options.get("lsuffix"), call.options.get("rsuffix")
+    left, right = items if (items := items_of(given)) and len(items) == 2 else ("", given)
+    return (str(left or ""), str(right or "")) if left or right else None
+
+
+def _paired(join: Joined, left: Any, right: Any, any_case: bool = False) -> Pairs:
+    sides = []
+    for given, side in ((left, join.left), (right, join.right)):
+        listed = [columns.as_column(each) for each in columns.flattened([given])]
+        if not all(column.refs for column in listed):
+            return ()
+        sides.append([Ref(ref.name, ref.owner or side, any_case) for column in listed for ref in column.refs])
+    return tuple(zip(*sides, strict=True)) if len(sides[0]) == len(sides[1]) else ()
+
+
+def _pandas_pairs(join: Joined, call: Call) -> Pairs:
+    if call.name == "join":
+        return _paired(join, call.argument(1, "on") or index_of(join.left), index_of(join.right))
+    if (on := call.argument(2, "on")) is not None:
+        return _paired(join, on, on)
+    left = index_of(join.left) if call.argument(5, "left_index") is True else call.argument(3, "left_on")
+    right = index_of(join.right) if call.argument(6, "right_index") is True else call.argument(4, "right_on")
+    return _paired(join, left, right)
+
+
+def _pairs(join: Joined, left: Frame, right: Frame, call: Call) -> Pairs:
+    if (on := call.argument(1, "on", "predicates", "condition")) is None:
+        return _paired(join, call.options.get("left_on"), call.options.get("right_on"))
+    if left.engine == "duckdb" and is_name(on):
+        if "=" in on:
+            return equalities_in(on, join.left, join.right)
+        on = [name.strip() for name in on.split(",")]
+    any_case = left.engine in ("spark", "duckdb")
+    found: list[Pairs] = []
+    for each in columns.flattened([on]):
+        if isinstance(each, Column) and each.equalities:
+            found += [
+                ((columns.qualified(a, left, right), columns.qualified(b, left, right)),) for a, b in each.equalities
+            ]
+        elif isinstance(each, tuple) and len(each) == 2:
+            found.append(_paired(join, each[0], each[1]))
+        else:
+            found.append(_paired(join, each, each, any_case))
+    return tuple(pair for pairs in found for pair in pairs) if all(found) else ()

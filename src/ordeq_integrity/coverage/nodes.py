@@ -1,0 +1,121 @@
+"""Reads each node of a pipeline, handing what it returns on to the nodes that take it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+from ordeq import Node, View
+
+from ordeq_integrity.coverage import calls, functions, sql_text
+from ordeq_integrity.coverage.lineage import Either, Indexed, Joined, Lineage, Loaded, Opaque
+from ordeq_integrity.coverage.pipeline import Pipeline, constant_of, load_options_of
+from ordeq_integrity.coverage.reading import Call, Reading
+from ordeq_integrity.coverage.source import Definition, Site, site_at
+from ordeq_integrity.coverage.statements import follow
+from ordeq_integrity.coverage.values import SPOILED, UNKNOWN, Frame, copied, either, items_of, names_in
+
+_ENGINE_NAMES = re.compile(r"\b(?:ordeq_|py)?(polars|pandas|spark|ibis|duckdb|pl|pd)\b")
+_SHORT_NAMES = {"pl": "polars", "pd": "pandas"}
+# For each input that nodes change in place, those nodes and what each leaves of it.
+Edits = Mapping[object, list[tuple[Node[..., Any], Lineage]]]
+
+
+@dataclass(frozen=True)
+class ReadNode:
+    node: Node[..., Any]
+    joins: list[Joined]
+    entered: set[Definition]
+    unresolved: set[str]
+    edited: dict[object, Lineage]
+
+
+def read_nodes(pipeline: Pipeline) -> list[ReadNode]:
+    read = list(_read_in_order(pipeline, {}))
+    edits: dict[object, list[tuple[Node[..., Any], Lineage]]] = {}
+    for each in read:
+        for io, lineage in each.edited.items():
+            edits.setdefault(io, []).append((each.node, lineage))
+    # Ordeq hands all of a table's readers one object, so each may see the others' edits.
+    return list(_read_in_order(pipeline, edits)) if edits else read
+
+
+def _read_in_order(pipeline: Pipeline, edits: Edits) -> Iterator[ReadNode]:
+    made: dict[object, Any] = {}
+    stored = _by_sql_name([Loaded(io) for io in pipeline.ios])
+    for node in pipeline.nodes:
+        parameters = list(signature(node.func).parameters.values())
+        annotations = [each.annotation for each in parameters] + [None] * len(node.inputs)
+        args = [_received(io, annotation, made) for io, annotation in zip(node.inputs, annotations, strict=False)]
+        frames = {io: arg for io, arg in zip(node.inputs, args, strict=True) if isinstance(arg, Frame)}
+        own = _by_sql_name([frame.lineage for frame in frames.values() if isinstance(frame.lineage, Loaded)])
+        for io, frame in frames.items():
+            if others := [lineage for editor, lineage in edits.get(io, ()) if editor is not node]:
+                frame.lineage = Either((frame.lineage, *others))
+        before = {io: frame.lineage for io, frame in frames.items()}
+        reading = Reading(follow, pipeline.packages, stored | own)
+        result = _read_node(reading, node, args)
+        results = [result] if len(node.outputs) == 1 else items_of(result) or []
+        for output, value in zip(node.outputs, results + [UNKNOWN] * len(node.outputs), strict=False):
+            # Nodes that run at different times may write the same output.
+            made[output] = either(made.get(output, value), value)
+        edited: dict[object, Lineage] = {
+            io: each.lineage for io, each in frames.items() if each.lineage is not before[io]
+        }
+        yield ReadNode(node, reading.joins, reading.entered, reading.unresolved, edited)
+
+
+def _read_node(reading: Reading, node: Node[..., Any], args: list[Any]) -> Any:
+    function = functions.unwrapped(reading, node)
+    code = getattr(getattr(function, "func", function), "__code__", None)
+    call = Call(site_at(code.co_filename, code.co_firstlineno) if code else Site("", 0), "", args, {}, {})
+    for io in node.inputs:
+        if sql_text.has_join(query := getattr(io, "query", None)):
+            sql_text.read_query(reading, query, None, call)
+    result = calls.call_function(reading, function, call)
+    if sql_text.has_join(result) and not isinstance(node, View):
+        sql_text.read_query(reading, result, None, call)
+    # A function that was never seen to be called may still be, with arguments that are not known.
+    done: set[Definition] = set()
+    while waiting := [
+        function
+        for definition, (function, escapes) in reading.mentioned.items()
+        if definition not in done and (escapes or definition not in reading.entered)
+    ]:
+        for function in waiting:
+            done.add(function.definition)
+            follow(reading, function, Call(call.site, "", [SPOILED], {}, {}))
+    return result
+
+
+def _received(io: Any, annotation: object, made: Mapping[object, Any]) -> Any:
+    """What a node gets for this input."""
+    value = made.get(io, UNKNOWN)
+    if isinstance(constant := constant_of(io), str | list | tuple | dict):
+        return copied(constant)
+    if isinstance(value, str | list | tuple | dict) and not hasattr(io, "path"):
+        return copied(value)
+    if io not in made and (path := Path(str(getattr(io, "path", "")))).suffix == ".sql" and path.is_file():
+        return path.read_text(encoding="utf-8")
+    made_from: Lineage | None = None
+    if io in made:
+        made_from = value.lineage if isinstance(value, Frame) else Opaque("is made in a way that cannot be followed")
+    hints = [*(kind.__module__ for kind in type(io).__mro__), getattr(value, "engine", None), annotation]
+    hints += [getattr(type(io).load, "__annotations__", {}).get("return"), type(constant).__module__]
+    found = _ENGINE_NAMES.search(" ".join(map(str, hints)))
+    lineage: Lineage = Loaded(io, made_from)
+    if index := names_in(load_options_of(io).get("index_col")):
+        lineage = Indexed(lineage, index)
+    return Frame(lineage, found and _SHORT_NAMES.get(found[1], found[1]))
+
+
+def _by_sql_name(tables: list[Loaded]) -> dict[str, Lineage]:
+    found: dict[str, Lineage] = {}
+    for table in tables:
+        for field in ("table", "view", "name") if not hasattr(table.io, "path") else ():
+            if isinstance(name := vars(table.io).get(field), str):
+                is_taken = name.lower() in found
+                found[name.lower()] = Opaque(f"is called {name} in SQL, as several tables are") if is_taken else table
+    return found

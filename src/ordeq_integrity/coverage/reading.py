@@ -1,0 +1,78 @@
+"""What is gathered while one node's code is read."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from ordeq_integrity.coverage.lineage import Either, Joined, Lineage, unread_join
+from ordeq_integrity.coverage.source import Definition, Site
+from ordeq_integrity.coverage.values import SPOILED, Frame, Function
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call in the user's code, with its arguments worked out."""
+
+    site: Site
+    name: str
+    args: Sequence[Any]
+    options: Mapping[str, Any]
+    # The variables in sight, which SQL can name as tables.
+    variables: Mapping[str, Any]
+
+    def argument(self, position: int | None, *names: str) -> Any:
+        if position is not None and position < len(self.args):
+            return self.args[position]
+        return next((self.options[name] for name in names if name in self.options), None)
+
+    @property
+    def values(self) -> list[Any]:
+        return [*self.args, *self.options.values()]
+
+    @property
+    def is_complete(self) -> bool:
+        """False after a `*` or `**` of something unknown."""
+        return not any(each is SPOILED for each in self.values)
+
+
+@dataclass
+class Reading:
+    """The joins found so far in a node, and the state that its functions share."""
+
+    # Reads a function's body, and gives what it returns.
+    follow: Callable[["Reading", Function, Call], Any]
+    # The top-level packages that hold the pipeline, whose code is the user's even where it is installed.
+    packages: frozenset[str]
+    # The pipeline's tables by their names in a database, in lower case.
+    stored: Mapping[str, Lineage]
+    joins: list[Joined] = field(default_factory=list)
+    # Frames that the node has given a name in SQL.
+    registered: dict[str, Lineage] = field(default_factory=dict)
+    # Functions that the code mentions, and whether each is called from somewhere that cannot be followed.
+    mentioned: dict[Definition, tuple[Function, bool]] = field(default_factory=dict)
+    entered: set[Definition] = field(default_factory=set)
+    # The names of methods called on objects that are not known.
+    unresolved: set[str] = field(default_factory=set)
+    stack: list[Definition] = field(default_factory=list)
+    # Above zero in code that may or may not run.
+    doubt: int = 0
+
+    @contextmanager
+    def in_doubt(self) -> Iterator[None]:
+        self.doubt += 1
+        yield
+        self.doubt -= 1
+
+    def add(self, join: Joined) -> Joined:
+        self.joins.append(join)
+        return join
+
+    def add_unread(self, site: Site, why: str) -> Joined:
+        return self.add(unread_join(site, why))
+
+    def edit(self, frame: Frame, lineage: Lineage) -> None:
+        """Change a frame in place."""
+        for alias in frame.aliases:
+            alias.lineage = Either((alias.lineage, lineage))
+        frame.lineage = Either((frame.lineage, lineage)) if self.doubt else lineage

@@ -1,0 +1,71 @@
+"""Lists a pipeline's joins, each with its verdict."""
+
+import ast
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from ordeq_integrity.coverage.findings import Finding, Verdict
+from ordeq_integrity.coverage.joins import JOIN_METHODS
+from ordeq_integrity.coverage.judge import Judge
+from ordeq_integrity.coverage.nodes import read_nodes
+from ordeq_integrity.coverage.pipeline import Pipeline
+from ordeq_integrity.coverage.source import Definition, Site, definitions_in, site_of
+from ordeq_integrity.coverage.sql_text import has_join
+
+_CALLS_PER_NODE = 200
+
+
+def survey(pipeline: Pipeline) -> list[Finding]:
+    judge = Judge(pipeline)
+    findings = {}
+    with _room_to_recurse(len(pipeline.nodes)):
+        read = read_nodes(pipeline)
+        for each in read:
+            for join in each.joins:
+                verdict = _excused(judge.verdict(join), join.site)
+                finding = Finding(each.node.name or each.node.func.__name__, join.site, verdict)
+                # A loop or a helper can meet the same join again.
+                findings[id(each), join.site, replace(verdict, keys=(), missing=())] = finding
+    entered = {definition for each in read for definition in each.entered}
+    unresolved = {name for each in read for name in each.unresolved}
+    unused = [finding for file in pipeline.files for finding in _unused(file, entered, unresolved)]
+    return sorted([*findings.values(), *unused], key=lambda each: (each.site.file, each.site.line, each.site.column))
+
+
+def _excused(verdict: Verdict, site: Site) -> Verdict:
+    return Verdict("unchecked", verdict.description, site.excuse) if site.excuse and verdict.fails else verdict
+
+
+@contextmanager
+def _room_to_recurse(nodes: int) -> Iterator[None]:
+    """A key is followed by recursion, through as many nodes as there are."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _CALLS_PER_NODE * (nodes + 50))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _unused(file: str, entered: set[Definition], unresolved: set[str]) -> Iterator[Finding]:
+    """The evident joins in functions that no node was seen to call."""
+    definitions = list(definitions_in(file))
+    seen = {part for definition in definitions if definition in entered for part in ast.walk(definition)}
+    for definition in definitions:
+        for call in ast.walk(definition) if definition not in entered else ():
+            if isinstance(call, ast.Call) and call not in seen and _is_evident_join(call):
+                seen.add(call)
+                name, site = getattr(definition, "name", "lambda"), site_of(file, call)
+                verdict = Verdict("unused", reason="no node calls this function")
+                if name in unresolved:
+                    verdict = Verdict("unread", reason="a node calls a method of this name on an unknown object")
+                yield Finding(name, site, _excused(verdict, site))
+
+
+def _is_evident_join(call: ast.Call) -> bool:
+    if any(isinstance(each, ast.Constant) and has_join(each.value) for each in call.args):
+        return True
+    name = call.func.attr if isinstance(call.func, ast.Attribute) else None
+    return name in JOIN_METHODS and (name != "join" or bool(call.keywords))

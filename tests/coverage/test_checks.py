@@ -1,0 +1,117 @@
+"""Which checks cover which joins."""
+
+import pytest
+
+SALES = "orders.join(products, on='product_id')"
+KEY = "orders, products, on='product_id'"
+PRICED = "orders.join(prices, on=['store_id', 'product_id'])"
+OF_KIND = "orders.filter(pl.col('kind') == 'a').join(products, on='product_id')"
+ACTIVE = "orders.join(products.filter(pl.col('active')), on='product_id')"
+CASES = [
+    (SALES, "products, orders, on='product_id'", "uncovered"),
+    ("products.join(orders, on='product_id')", "products, orders, on='product_id'", "uncovered"),
+    ("orders.join(products, on='product_id', validate='1:1')", "products, orders, on='product_id'", "covered"),
+    ("orders.join(prices, on='store_id', validate='m:1')", "prices, orders, on='store_id'", "uncovered"),
+    ("orders.join(prices, on='store_id', validate='1:m')", "prices, orders, on='store_id'", "covered"),
+    (SALES, "orders, [products, prices], on='product_id'", "uncovered"),
+    (SALES, f"{KEY}, parent_on='kind'", "uncovered"),
+    (SALES, f"{KEY}, at='day', valid_between=('since', 'until')", "uncovered"),
+    (SALES, "orders @ 'copy', type(products)(path='products.csv'), on='product_id'", "covered"),
+    (SALES, "orders, products.with_load_options(n_rows=5), on='product_id'", "uncovered"),
+    (PRICED, "orders, prices, on=['product_id', 'store_id']", "covered"),
+    (PRICED, "orders, prices, on=['product_id', 'store_id'], parent_on=['store_id', 'product_id']", "uncovered"),
+    (PRICED, "orders, prices, on='product_id'", "uncovered"),
+    ("orders.join(prices, on='product_id')", "orders, prices, on=['product_id', 'store_id']", "uncovered"),
+    (SALES, f"{KEY}, where=pl.col('kind') == 'a'", "uncovered"),
+    (OF_KIND, f"{KEY}, where=pl.col('kind') == 'a'", "covered"),
+    (OF_KIND, f"{KEY}, where=nw.col('kind') == 'a'", "covered"),
+    (OF_KIND, f"{KEY}, where=\"kind = 'a'\"", "covered"),
+    (OF_KIND, f"{KEY}, where=pl.col('kind') == 'b'", "uncovered"),
+    (OF_KIND, f"{KEY}, where=nw.col('kind') == 'b'", "uncovered"),
+    (OF_KIND, f"{KEY}, where=nw.col('kind') != 'a'", "uncovered"),
+    (f"orders = orders.with_columns(kind=pl.lit('a')); {OF_KIND}", f"{KEY}, where=pl.col('kind') == 'a'", "uncovered"),
+    (SALES, f"{KEY}, parent_where=pl.col('active')", "uncovered"),
+    (ACTIVE, f"{KEY}, parent_where=pl.col('active')", "covered"),
+    (f"products = products.head(); {ACTIVE}", f"{KEY}, parent_where=pl.col('active')", "uncovered"),
+]
+
+
+@pytest.mark.parametrize(("body", "check", "status"), CASES)
+def test_a_check_covers_only_its_own_join(shop, body, check, status):
+    assert shop.node(body, [check]).statuses() == status
+
+
+def through(step):
+    """Both tables of a join come from other nodes, which apply `step` to them."""
+    return f"""
+        rows, table = IO(), IO()
+
+        @node(inputs=[catalog.orders, catalog.products], outputs=[rows, table])
+        def tidy(orders, products):
+            return {step}
+
+        @node(inputs=table)
+        def view(products):
+            return products.rename({{"product_id": "id"}})
+
+        @node(inputs=[rows, view])
+        def sell(rows, table):
+            return rows.join(table, left_on="product_id", right_on="id")
+    """
+
+
+@pytest.mark.parametrize(
+    ("step", "check", "status"),
+    [
+        ("orders.head(), products", KEY, "covered"),
+        ("orders, products.head()", KEY, "uncovered"),
+        ("products, products.head()", KEY, "uncovered"),
+        ("orders, products.head()", "orders, nodes.view, on='product_id', parent_on='id'", "covered"),
+        ("orders.fill_null(0), products", KEY, "uncovered"),
+        ("orders.fill_null(0), products", "nodes.rows, nodes.table, on='product_id'", "covered"),
+    ],
+)
+def test_keys_are_followed_through_views_and_outputs(shop, step, check, status):
+    assert shop.write(through(step), [check]).statuses() == status
+
+
+def test_the_proposed_key_is_as_far_upstream_as_holds(shop):
+    (join,) = shop.write(through("orders.head(), products.head()")).joins()
+    assert join["declaration"].endswith('ForeignKey(catalog.orders, nodes.table, on="product_id")')
+
+
+def test_another_nodes_edit_in_place_is_seen(shop):
+    above = """
+        @node(inputs=catalog.orders)
+        def tidy(orders):
+            orders["product_id"] = orders["product_id"].str.upper()
+    """
+    assert shop.node("orders.merge(products, on='product_id')", [KEY], "pandas", above).statuses() == "uncovered"
+
+
+def test_what_a_check_allows_is_listed(shop):
+    (join,) = shop.node(SALES, [f"{KEY}, on_orphans='warn', nulls='fail', duplicate_parents='allow'"]).joins()
+    assert join["allows"] == ["orphans", "duplicate parents"]
+
+
+def test_a_key_is_followed_through_a_long_pipeline(shop):
+    nodes = f"""
+        tables = [catalog.orders, *(IO() for _ in range(600))]
+        for number, (before, after) in enumerate(zip(tables, tables[1:])):
+            globals()[f"step_{{number}}"] = node(lambda rows: rows.head(), inputs=before, outputs=after)
+
+        @node(inputs=[tables[-1], catalog.products])
+        def sell(orders, products):
+            return {SALES}
+    """
+    assert shop.write(nodes, [KEY]).statuses() == "covered"
+
+
+def test_nodes_that_write_the_same_output_are_all_read(shop):
+    nodes = """
+        from catalog import *
+
+        daily = node(lambda a, b: a.join(b, on="product_id"), inputs=[orders, products], outputs=out)
+        full = node(lambda a, b: a.join(b, on="product_id"), inputs=[orders, prices], outputs=out)
+    """
+    assert shop.write(nodes, [KEY]).statuses() == "covered uncovered"
