@@ -125,3 +125,8 @@ def test_a_catalog_of_another_engine(project, discovered, io):
     write(shops={"id": range(100_001)}, sales={"till": ["a", "b", "c"], "shop_id": [100_000, 100_000, None]})
     project.write({"tables.py": f"{io}\nshops, sales = csv(path='data/shops.csv'), csv(path='data/sales.csv')"})
     assert discovered("tables") == {"sales.shop_id -> shops.id": {"nulls": "allow"}}
+
+
+def test_names_that_polars_takes_for_selectors(discovered):
+    write(shops={"id": [1, 2], "*": ["a", "b"], "^x$": ["c", "d"]}, sales={"shop_id": [1, 2, 2]})
+    assert list(discovered("data")) == ["sales.shop_id -> shops.id"]

@@ -61,3 +61,8 @@ def test_without_data_the_direction_is_left_to_review(project):
 def test_a_table_that_no_variable_holds_is_listed(project):
     done = with_join(project, prices='PolarsEagerCSV(path="other.csv")').cli("discover", "shop")
     assert "no variable holds one of its tables" in done.stderr
+
+
+def test_a_package_without_an_init_file(project, discovered):
+    (with_join(project).folder / "shop/__init__.py").unlink()
+    assert discovered("shop") == {KEY: {}}

@@ -8,6 +8,7 @@ from ordeq_integrity.discover.keys import LeftOut, Proposal
 from ordeq_integrity.discover.stated import stated_keys
 from ordeq_integrity.discover.tables import tables_at, tables_in_catalog
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.files import tables_in
 
 __all__ = ["LeftOut", "Proposal", "find_keys"]
 
@@ -17,9 +18,7 @@ def find_keys(
 ) -> list[Proposal | LeftOut]:
     """The keys among the tables at `place`, a path or a module, and what had to be left out."""
     path = Path(place)
-    # A package is a module, unless a separator shows that its folder is meant.
-    is_package = place.isidentifier() and (path / "__init__.py").exists()
-    if path.exists() and not is_package and path.suffix != ".py":
+    if path.exists() and not _is_code(place):
         tables = tables_at(path, null)
     elif path.suffix == ".py" or not all(part.isidentifier() for part in place.split(".")):
         raise DeclarationError(
@@ -30,6 +29,14 @@ def find_keys(
     else:
         tables = tables_in_catalog(place)
     return stated_keys(source, tables, show) if source else list(guessed_keys(tables, show))
+
+
+def _is_code(place: str) -> bool:
+    """Whether a path is Python. A package's folder is, unless a separator shows that its files are meant."""
+    path = Path(place)
+    if place.isidentifier() and any(path.glob("*.py")):
+        return (path / "__init__.py").exists() or not tables_in(path)
+    return path.suffix == ".py"
 
 
 def _keys_of_joins(module: str) -> list[Proposal | LeftOut]:

@@ -28,8 +28,8 @@ class Data:
         """The different values in a whole column."""
         place = self.first_rows.columns.index(column)
         if self.first_rows.height < _FIRST_ROWS:
-            return self.first_rows.to_series(place).unique()
-        return _as_polars(nw.from_native(self.frame).lazy().select(nw.nth(place)).unique()).to_series()
+            return self.first_rows.to_series(place).alias("value").unique()
+        return _as_polars(nw.from_native(self.frame).lazy().select(nw.nth(place).alias("value")).unique()).to_series()
 
 
 def load(io: Input[Any]) -> Data:
@@ -44,7 +44,9 @@ def load(io: Input[Any]) -> Data:
         cause: BaseException = error
         while isinstance(cause, IOException) and cause.__cause__:
             cause = cause.__cause__
-        raise NotLoadedError(cause_of(cause)) from error
+        # Some readers give nothing but the path.
+        kind = "not found: " if isinstance(cause, FileNotFoundError) else ""
+        raise NotLoadedError(kind + cause_of(cause)) from error
 
 
 def _as_polars(query: nw.LazyFrame[Any]) -> pl.DataFrame:

@@ -83,9 +83,10 @@ def columns_of(table: Candidate, data: Data) -> list[Column]:
     if len(words) > 1 and all(len(each) > 1 and each[0] == words[0][0] for each in words) and len(words[0][0]) <= 2:
         words = [each[1:] for each in words]
     columns = [
-        _column(table, data, text, its_words)
+        _column(table, data, series.name, its_words, text)
         for series, its_words in zip(data.first_rows, words, strict=True)
-        if (text := _as_key_text(series)) is not None
+        # Polars would take a name such as `*` for a selector.
+        if (text := _as_key_text(series.alias("value"))) is not None
     ]
     primary = max((column for column in columns if column.is_unique), key=_claim_to_be_primary, default=None)
     return [replace(column, is_primary=True) if column is primary else column for column in columns]
@@ -98,8 +99,8 @@ def _claim_to_be_primary(column: Column) -> tuple[float, ...]:
     return is_bare or names_table, column.is_named_as_key and column.mentions(column.table) > 0
 
 
-def _column(table: Candidate, data: Data, text: pl.Series, words: Words) -> Column:
-    counts = text.alias("value").value_counts(name="rows")
+def _column(table: Candidate, data: Data, name: str, words: Words, text: pl.Series) -> Column:
+    counts = text.value_counts(name="rows")
     # By hash, so that the choice is spread over the values and the same each time.
     some = counts.bottom_k(_SAMPLE_VALUES, by=pl.col("value").hash())
     numbers = counts["value"].cast(pl.Int128, strict=False).drop_nulls().sort()
@@ -107,7 +108,7 @@ def _column(table: Candidate, data: Data, text: pl.Series, words: Words) -> Colu
     return Column(
         table,
         data,
-        text.name,
+        name,
         words,
         distinct=counts.height,
         is_unique=counts.height >= min(_NEARLY_UNIQUE * rows, max(rows - 1, _FEWEST_ROWS_WITH_A_DUPLICATE)),

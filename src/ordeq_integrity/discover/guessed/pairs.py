@@ -41,7 +41,7 @@ def likely_pairs(columns: Sequence[Column], tables: Sequence[Candidate], show: C
             show(f"Looking for references to {parent.table.name}.{parent.name}")
             for pair in _pairs(parent, fullest_mentions):
                 possible[pair.child].append(pair)
-    best = {child: pair for child in columns if (pair := _best(possible[child]))}
+    best = {child: winner for child in columns if (winner := _best(possible[child]))}
     return [pair for pair in best.values() if not _is_reversed(pair, best)]
 
 
