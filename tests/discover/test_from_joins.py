@@ -66,3 +66,11 @@ def test_a_table_that_no_variable_holds_is_listed(project):
 def test_a_package_without_an_init_file(project, discovered):
     (with_join(project).folder / "shop/__init__.py").unlink()
     assert discovered("shop") == {KEY: {}}
+
+
+def test_an_io_with_load_options_still_gives_all_of_its_rows(project):
+    # To tell whose `shop` the second join uses, the files' headers are read first.
+    with_join(project, 'sales.join(prices, on="item").join(prices, left_on="shop", right_on="item")')
+    catalog = CATALOG.replace('.csv")', '.csv").with_load_options(separator=",")')
+    project.write({"tables.py": catalog, "sales.csv": "item,shop\na,a\na,a\nb,b\n", "prices.csv": "item\na\nb\n"})
+    assert [key["total_child_rows"] for key in project.json("discover", "shop")] == [3, 3]
