@@ -39,6 +39,8 @@ POLARS = {
     "orders.join(pl.read_csv('products.csv'), on='product_id')": "unread",
     # The parent's rows.
     "orders.join(products.filter(pl.col('active')), on='product_id')": "uncovered",
+    "orders.join(products.drop_nulls('product_id'), on='product_id')": "covered",
+    "orders.join(products.drop_nulls('kind'), on='product_id')": "uncovered",
     "orders.join(products.head(3), on='product_id')": "uncovered",
     "orders.join(products.unique('kind'), on='product_id')": "uncovered",
     "orders.join(products.unique('product_id'), on='product_id')": "covered",
@@ -72,6 +74,7 @@ POLARS = {
     "orders.join_asof(products, on='product_id')": "unread",
     "orders.update(products, on='product_id')": "unread",
     "pl.concat([orders, products], how='align')": "unread",
+    "getattr(orders, os.environ['HOW'])(products, on='product_id')": "unread",
     # Not joins.
     "', '.join(orders.columns), os.path.join('a', str(orders.height)), os.sep.join(orders.columns)": "",
     "orders.select(pl.col('kind').list.join(','), pl.col('kind').str.join(os.environ['X']))": "",
@@ -81,6 +84,7 @@ PANDAS = {
     MERGE: "covered",
     "pd.merge(orders, products, 'left', 'product_id')": "covered",
     "pd.merge(left=orders, right=prices, on='product_id')": "uncovered",
+    "orders.set_index('kind').reset_index(names='product_id').merge(products, on='product_id')": "uncovered",
     "orders.merge(products)": "unread",
     "orders.join(products, on='product_id')": "unread",
     "orders.join(products.set_index('product_id'), on='product_id')": "covered",
@@ -119,6 +123,7 @@ SPARK = {
     "orders.join(products, (orders.product_id == products.product_id) | (orders.kind == products.kind))": "unread",
     "orders.join(products, [orders.product_id == products.product_id, products.active])": "unread",
     "orders.join(products, orders.product_id == orders.product_id)": "unread",
+    "orders.join(products.withColumn('tag', F.expr('explode(kind)')), 'product_id')": "uncovered",
     "orders.join(products)": "unread",
     "orders.join(products.withColumn('tag', F.explode('kind')), 'product_id')": "uncovered",
     "orders.join(products.select('product_id', F.explode('kind').alias('tag')), 'product_id')": "uncovered",

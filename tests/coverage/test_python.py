@@ -46,7 +46,16 @@ HELPERS = [
     ("orders.pipe(lookup, products, 'product_id', to='kind')", LOOKUP, "uncovered"),
     ("functools.partial(lookup, on='product_id')(orders, products)", LOOKUP, "covered"),
     ("lookup(orders, products, 'product_id'); list(map(lookup, [orders], [prices], 'k'))", LOOKUP, "covered unread"),
-    ("STEPS[os.environ['STEP']](orders, products, 'product_id')", f"{LOOKUP}\nSTEPS = {{'a': lookup}}", "unread"),
+    (
+        "STEPS[os.environ['STEP']](orders, products, 'product_id')",
+        f"{LOOKUP}\nSTEPS = {{'a': lookup}}",
+        "unread unread",
+    ),
+    ("globals()['lookup'](orders, products, 'product_id')", LOOKUP, "unused unread"),
+    ("eval('orders.join(products)')", "", "unread"),
+    ("add(); orders.join(products, on=KEY)", "KEY = ['product_id']\ndef add():\n    KEY.append('kind')", "uncovered"),
+    ("set(); orders.join(products, on=KEY)", "KEY = 'product_id'\ndef set():\n    global KEY\n    KEY = 1", "unread"),
+    ("raise ValueError(f'Select one from {orders.columns} using the key')", "", ""),
     ("orders", LOOKUP, "unused"),
     ("orders.join(products, on=KEY)", "KEY = ['product_id']", "covered"),
     (f"orders = orders.with_columns(TIDY); {SALES}", "TIDY = pl.col('product_id').str.strip_chars()", "uncovered"),
@@ -96,6 +105,12 @@ def test_a_helper_that_edits_its_argument(shop):
     above = "def tidy(rows):\n    rows['product_id'] = rows['product_id'].str.strip()"
     shop.node("tidy(orders)\norders.merge(products, on='product_id')", CHECKS, "pandas", above)
     assert shop.statuses() == "uncovered"
+
+
+def test_a_helper_that_is_not_followed_may_edit_its_argument(shop):
+    above = "def tidy(rows):\n    rows['product_id'] = 1"
+    shop.node("list(map(tidy, [orders]))\norders.merge(products, on='product_id')", CHECKS, "pandas", above)
+    assert shop.statuses() == "unread"
 
 
 @pytest.mark.parametrize(("arguments", "status"), [("*args", "covered"), ("args[0], args[1].head()", "uncovered")])

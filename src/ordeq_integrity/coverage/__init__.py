@@ -1,6 +1,7 @@
 """Finds the joins in a pipeline's source, and the checks that guard them. No node is run.
 
-`joined_keys(["shop"])` gives the keys that the joins rely on, for `discover`.
+`pipeline` finds the nodes, `python` and `engines` turn their code into `lineage`, `judging` gives each join its
+verdict, and `report` prints it. `joined_keys(["shop"])` gives the keys that the joins rely on, for `discover`.
 """
 
 from collections.abc import Sequence

@@ -69,6 +69,8 @@ class Projected:
 class Filtered:
     source: Lineage
     condition: Condition | None = None
+    # Set if it only drops rows that are null in one of these columns.
+    null_in: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ordeq_integrity.coverage.lineage import Either, Joined, Lineage, unread_join
 from ordeq_integrity.coverage.source import Definition, Site
-from ordeq_integrity.coverage.values import SPOILED, Frame, Function
+from ordeq_integrity.coverage.values import SPOILED, Frame, Function, copied
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,9 @@ class Reading:
     entered: set[Definition] = field(default_factory=set)
     # The names of methods called on objects that are not known.
     unresolved: set[str] = field(default_factory=set)
+    # The node's own copies of global lists and dicts, by `id`, and the globals that it assigns.
+    copies: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    reassigned: set[str] = field(default_factory=set)
     stack: list[Definition] = field(default_factory=list)
     # Above zero in code that may or may not run.
     doubt: int = 0
@@ -63,6 +66,15 @@ class Reading:
         self.doubt += 1
         yield
         self.doubt -= 1
+
+    def copy_of(self, value: Any) -> Any:
+        """A real list or dict is the user's own, so the node's edits go to a copy."""
+        if not isinstance(value, list | dict | set | tuple):
+            return value
+        if id(value) not in self.copies:
+            # The original is kept so that its `id` is not used again.
+            self.copies[id(value)] = value, copied(value)
+        return self.copies[id(value)][1]
 
     def add(self, join: Joined) -> Joined:
         self.joins.append(join)

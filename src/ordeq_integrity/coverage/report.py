@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ordeq_integrity.coverage.findings import Finding, JoinedKey, distinct_keys
-from ordeq_integrity.coverage.matching import leniencies
+from ordeq_integrity.coverage.judging.matching import leniencies
 from ordeq_integrity.coverage.pipeline import Pipeline
 from ordeq_integrity.coverage.source import MARK
 from ordeq_integrity.text import counted, printable

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from ordeq_integrity.coverage.engines.joins import JOIN_METHODS
+from ordeq_integrity.coverage.engines.sql_text import has_join
 from ordeq_integrity.coverage.findings import Finding, Verdict
-from ordeq_integrity.coverage.joins import JOIN_METHODS
-from ordeq_integrity.coverage.judge import Judge
-from ordeq_integrity.coverage.nodes import read_nodes
+from ordeq_integrity.coverage.judging.judge import Judge
 from ordeq_integrity.coverage.pipeline import Pipeline
+from ordeq_integrity.coverage.python.nodes import read_nodes
 from ordeq_integrity.coverage.source import Definition, Site, definitions_in, site_of
-from ordeq_integrity.coverage.sql_text import has_join
 
 _CALLS_PER_NODE = 200
 

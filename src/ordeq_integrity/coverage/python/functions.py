@@ -75,11 +75,16 @@ def readable(function: FunctionType) -> Function | None:
     return Function(definition, code.co_filename, variables, defaults | (function.__kwdefaults__ or {}))
 
 
-def mention(reading: Reading, value: Any, *, escapes: bool = False) -> None:
-    """Note the user's functions in a value, so that none goes unread. One that `escapes` may be called unseen."""
-    for function in _functions_in(reading, value, escapes, 0):
+def mention(reading: Reading, value: Any, *, escapes: bool = False) -> bool:
+    """Note the user's functions in a value, so that none goes unread, and tell whether there are any.
+
+    One that `escapes` may be called from code that is not read.
+    """
+    found = list(_functions_in(reading, value, escapes, 0))
+    for function in found:
         if escapes or function.definition not in reading.mentioned:
             reading.mentioned[function.definition] = function, escapes
+    return bool(found)
 
 
 def _functions_in(reading: Reading, value: Any, escapes: bool, depth: int) -> Iterator[Function]:

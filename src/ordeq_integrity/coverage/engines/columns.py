@@ -1,6 +1,7 @@
 """Column expressions of Polars, pandas, Spark and Ibis: which columns they give, and whether as plain copies."""
 
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -43,6 +44,13 @@ def as_column(value: Any) -> Column:
 
 def is_column(value: object) -> bool:
     return isinstance(value, Column | pl.Expr)
+
+
+def changes_rows(value: object) -> bool:
+    """Whether an expression, or its SQL, gives any number of rows for each."""
+    if isinstance(value, str):
+        return not GENERATORS.isdisjoint(re.findall(r"(\w+)\s*\(", value.lower()))
+    return isinstance(value, Column) and value.changes_rows
 
 
 def attribute(column: Column, name: str) -> Column:

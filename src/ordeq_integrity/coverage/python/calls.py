@@ -6,8 +6,9 @@ from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ordeq_integrity.coverage import builtin_calls, columns, frames, functions, joins, sql_text
+from ordeq_integrity.coverage.engines import columns, frames, joins, sql_text
 from ordeq_integrity.coverage.lineage import Opaque
+from ordeq_integrity.coverage.python import builtin_calls, functions
 from ordeq_integrity.coverage.reading import Call, Reading
 from ordeq_integrity.coverage.values import (
     UNKNOWN,
@@ -25,11 +26,12 @@ from ordeq_integrity.coverage.values import (
 )
 
 _EDIT_IN_PLACE = {"pop", "extend", "insert_column", "replace_column", "drop_in_place", "update"}
+_LOGS = {"print", "debug", "info", "warning", "error"}
 _SAME_FRAME = {"broadcast", "from_pandas", "from_native", "to_native", "DataFrame", "LazyFrame", "memtable"}
 _AGGREGATES = {"sum", "mean", "min", "max", "count", "first", "last", "median", "n_unique"}
 
 
-def attribute(value: Any, name: str) -> Any:
+def attribute(reading: Reading, value: Any, name: str) -> Any:
     if isinstance(value, Frame):
         return columns.named((name,), value)
     if columns.is_column(value):
@@ -40,7 +42,7 @@ def attribute(value: Any, name: str) -> Any:
         found = getattr(value, name)
     except Exception:
         return UNKNOWN
-    return columns.named((name,)) if _is_col(value) else copied(found)
+    return columns.named((name,)) if _is_col(value) else reading.copy_of(found)
 
 
 def call_method(reading: Reading, receiver: Any, call: Call) -> Any:
@@ -53,7 +55,7 @@ def call_method(reading: Reading, receiver: Any, call: Call) -> Any:
         functions.mention(reading, [receiver, *call.values], escapes=not isinstance(call.argument(0), str | None))
         return builtin_calls.container_method(reading, receiver, call)
     if isinstance(receiver, ModuleType | type) or _is_users_method(reading, receiver, call):
-        return call_function(reading, attribute(receiver, call.name), call)
+        return call_function(reading, attribute(reading, receiver, call.name), call)
     if joins.is_join(receiver, call):
         engine = joins.engine_of_join(as_frame(receiver), as_frame(call.argument(0)), call)
         return Frame(reading.add(joins.read_join(receiver, call)), engine)
@@ -80,6 +82,7 @@ def call_function(reading: Reading, callee: Any, call: Call) -> Any:
     if isinstance(callee, FunctionType) and _is_worth_reading(reading, callee, call):
         if (function := functions.readable(callee)) is None and not callee.__name__.startswith("__"):
             reading.add_unread(call.site, f"the source of {callee.__name__}() is not available, and it may hold joins")
+            return UNKNOWN
         callee = function or UNKNOWN
     if isinstance(callee, Function):
         return reading.follow(reading, callee, call)
@@ -114,11 +117,7 @@ def _sql(reading: Reading, receiver: Any, call: Call) -> Frame | None:
         return sql_text.read_query(reading, call.args[1], receiver, call)
     if call.name in sql_text.RUNS_SQL and text is not None:
         return sql_text.read_query(reading, text, receiver, call)
-    text = (
-        None
-        if call.name in ("print", "debug", "info", "warning", "error")
-        else next(filter(sql_text.has_join, call.values), None)
-    )
+    text = None if call.name in _LOGS else next(filter(sql_text.has_join, call.values), None)
     return text and sql_text.read_query(reading, text, receiver, call)
 
 
@@ -145,17 +144,18 @@ def _other_method(reading: Reading, receiver: Any, call: Call) -> Any:
         reading.edit(receiver.frame, frames.assigned(receiver.frame, receiver.names, UNKNOWN))
     if columns.is_column(receiver) or (call.name == "alias" and isinstance(receiver, StandIn)):
         return columns.method(columns.as_column(receiver), call)
-    if isinstance(receiver, StandIn):
+    if isinstance(receiver, StandIn) and call.name not in _LOGS:
         _assume_edited(reading, call)
     return UNKNOWN
 
 
 def _assume_edited(reading: Reading, call: Call) -> None:
     """Code that cannot be read may change the pandas frames, lists and dicts that it is given."""
-    for value in call.values:
-        builtin_calls.spoil(value)
+    for value in columns.flattened(call.values):
         if isinstance(value, Frame) and value.engine == "pandas":
             reading.edit(value, Opaque(f"is handed to {call.name}(), which may change it in place"))
+    for value in call.values:
+        builtin_calls.spoil(value)
 
 
 def _library_function(reading: Reading, callee: Any, call: Call) -> Any:
@@ -165,12 +165,16 @@ def _library_function(reading: Reading, callee: Any, call: Call) -> Any:
         step = partial(call_function, reading, call.args[0])
         return reduce(lambda *pair: step(replace(call, args=pair, options={})), [*call.args[2:], *items])
     if callee is getattr and len(call.args) == 2 and is_name(call.args[1]):
-        return attribute(*call.args)
+        return attribute(reading, *call.args)
     if (result := builtin_calls.builtin_function(callee, call)) is not UNKNOWN:
         return result
-    functions.mention(reading, [callee, *call.values], escapes=True)
-    if isinstance(callee, StandIn):
+    if functions.mention(reading, [callee, *call.values], escapes=True) or isinstance(callee, StandIn):
         _assume_edited(reading, call)
+    if callee is eval or callee is exec or (callee is UNKNOWN and joins.may_join(call)):
+        return Frame(reading.add_unread(call.site, "the code that it calls is only known at run time, and may join"))
+    if isinstance(callee, type) and issubclass(callee, BaseException):
+        return UNKNOWN
+    if isinstance(callee, StandIn):
         return _sql(reading, None, call) or UNKNOWN
     call = replace(call, name="col" if _is_col(callee) else functions.public_name(callee, call.name))
     if functions.package_of(callee) == "sqlalchemy" and call.name == "text":
@@ -187,7 +191,7 @@ def _engine_function(reading: Reading, engine: str, call: Call) -> Any:
         )
     if call.name in ("col", "column"):
         return columns.named(names_in(columns.flattened(call.args)))
-    if call.name in columns.GENERATORS:
+    if call.name in columns.GENERATORS or (call.name == "expr" and columns.changes_rows(first)):
         return Column(changes_rows=True)
     if call.name == "concat" and engine != "spark":
         how = str(call.options.get("how", "vertical"))

@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from itertools import product
 
-from ordeq_integrity.coverage.headers import Headers
+from ordeq_integrity.coverage.judging.headers import Headers
+from ordeq_integrity.coverage.judging.sides import Sides, renamed, within
 from ordeq_integrity.coverage.lineage import (
     SIDES,
     Distinct,
@@ -20,7 +21,6 @@ from ordeq_integrity.coverage.lineage import (
     Side,
 )
 from ordeq_integrity.coverage.pipeline import Pipeline
-from ordeq_integrity.coverage.sides import Sides, renamed, within
 
 _MOST_ROUTES = 32
 
@@ -88,7 +88,7 @@ class Tracer:
         if isinstance(step, Projected):
             return self._projected(step, key)
         routes = self.routes(step.source, key)
-        if isinstance(step, Filtered):
+        if isinstance(step, Filtered) and not (step.null_in and set(step.null_in) <= {ref.name for ref in key}):
             return [route.changed(lambda origin: self._filtered(step, key, origin)) for route in routes]
         if isinstance(step, Repeated):
             return [

@@ -9,6 +9,7 @@ import sqlglot
 from sqlglot import exp
 
 from ordeq_integrity.coverage.conditions import condition_of
+from ordeq_integrity.coverage.engines.sql_text import name_table
 from ordeq_integrity.coverage.lineage import (
     Aliased,
     Distinct,
@@ -23,7 +24,6 @@ from ordeq_integrity.coverage.lineage import (
 )
 from ordeq_integrity.coverage.reading import Reading
 from ordeq_integrity.coverage.source import Site, excuse_in
-from ordeq_integrity.coverage.sql_text import name_table
 from ordeq_integrity.coverage.values import HOLE
 
 _DIALECTS = ("duckdb", "spark", "postgres", "tsql")

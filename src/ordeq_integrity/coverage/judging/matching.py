@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ordeq_integrity.coverage.conditions import Condition, fingerprint
-from ordeq_integrity.coverage.origins import Origin, Route
+from ordeq_integrity.coverage.judging.origins import Origin, Route
 from ordeq_integrity.coverage.pipeline import Pipeline
 from ordeq_integrity.declare.foreign_key import ForeignKey
 from ordeq_integrity.text import grouped

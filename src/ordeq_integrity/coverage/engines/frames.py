@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from ordeq_integrity.coverage import columns
 from ordeq_integrity.coverage.conditions import condition_of
+from ordeq_integrity.coverage.engines import columns
 from ordeq_integrity.coverage.lineage import (
     Aliased,
     Distinct,
@@ -24,7 +24,7 @@ from ordeq_integrity.coverage.values import UNKNOWN, Column, Frame, Groups, as_f
 
 _UNCHANGED = """cache checkpoint clone coalesce collect copy hint lazy localCheckpoint order order_by orderBy persist
 rechunk repartition reverse set_sorted sort sort_index sort_values to_frame to_native view""".split()  # noqa: SIM905
-_FEWER_ROWS = "drop_nulls dropna head limit nlargest nsmallest remove sample slice tail top_k".split()  # noqa: SIM905
+_FEWER_ROWS = "head limit nlargest nsmallest remove sample slice tail top_k".split()  # noqa: SIM905
 _AGGREGATES = "agg aggregate count first last len max mean median min n_unique nunique size sum".split()  # noqa: SIM905
 _CONVERSIONS = dict.fromkeys(("to_pandas", "toPandas", "df", "fetchdf", "execute"), "pandas")
 _CONVERSIONS |= dict.fromkeys(("pl", "to_polars"), "polars")
@@ -41,7 +41,7 @@ def frame_method(frame: Frame, call: Call) -> Frame | Groups:
             return Groups(frame, keys, frame.engine == "pandas" and call.options.get("as_index", True) is True)
     read = _METHODS.get(call.name) if call.is_complete else None
     lineage = read(frame, call) if read else None
-    if lineage and any(isinstance(each, Column) and each.changes_rows for each in columns.flattened(call.values)):
+    if lineage and any(map(columns.changes_rows, columns.flattened(call.values))):
         lineage = Repeated(Filtered(lineage))
     return frame.then(lineage or Opaque(f"passes through {call.name}(), whose effect on the key is not known"))
 
@@ -173,6 +173,17 @@ def _set_index(frame: Frame, call: Call) -> Lineage | None:
     return Indexed(frame.lineage, names) if names and "append" not in call.options else None
 
 
+def _reset_index(frame: Frame, call: Call) -> Lineage | None:
+    new_names = call.argument(None, "names", "name")
+    lineage = frame.lineage if new_names is None else _recomputed(frame, new_names)
+    return lineage and Indexed(lineage, ())
+
+
+def _drop_nulls(frame: Frame, call: Call) -> Lineage:
+    subset = call.argument(0 if call.name == "drop_nulls" else None, "subset")
+    return Filtered(frame.lineage, null_in=None if "thresh" in call.options else names_in(subset))
+
+
 _METHODS: dict[str, Callable[[Frame, Call], Lineage | None]] = {
     name: read
     for names, read in [
@@ -193,7 +204,8 @@ _METHODS: dict[str, Callable[[Frame, Call], Lineage | None]] = {
         (["vstack", "unionByName"], lambda frame, call: stacked([frame, call.argument(0, "other")]).lineage),
         (["alias", "set_alias"], lambda frame, call: Aliased(frame.lineage, str(call.argument(0, "alias")))),
         (["set_index"], _set_index),
-        (["reset_index"], lambda frame, _: Indexed(frame.lineage, ())),
+        (["reset_index"], _reset_index),
+        (["drop_nulls", "dropna"], _drop_nulls),
     ]
     for name in names
 }

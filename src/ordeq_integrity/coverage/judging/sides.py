@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Literal
 
-from ordeq_integrity.coverage.headers import Headers
+from ordeq_integrity.coverage.judging.headers import Headers
 from ordeq_integrity.coverage.lineage import (
     SIDES,
     Either,

@@ -3,15 +3,16 @@
 import ast
 import operator
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ordeq_integrity.coverage import calls, columns, frames
-from ordeq_integrity.coverage.builtin_calls import spoil
-from ordeq_integrity.coverage.functions import mention
+from ordeq_integrity.coverage.engines import columns, frames
+from ordeq_integrity.coverage.python import calls
+from ordeq_integrity.coverage.python.builtin_calls import spoil
+from ordeq_integrity.coverage.python.functions import mention
 from ordeq_integrity.coverage.reading import Call, Reading
 from ordeq_integrity.coverage.source import Definition, site_of
 from ordeq_integrity.coverage.values import (
@@ -23,7 +24,6 @@ from ordeq_integrity.coverage.values import (
     Frame,
     Function,
     Groups,
-    copied,
     either,
     is_constant,
     items_of,
@@ -49,6 +49,11 @@ class Scope:
     file: str
     variables: ChainMap[str, Any]
 
+    @property
+    def own_variables(self) -> list[MutableMapping[str, Any]]:
+        """Those of the functions being read, without the real closure, globals and builtins."""
+        return self.variables.maps[:-3]
+
     def value_of(self, node: ast.AST | None) -> Any:  # noqa: C901
         match node:
             case None:
@@ -58,7 +63,7 @@ class Scope:
             case ast.Name(name):
                 return self._variable(name)
             case ast.Attribute(owner, name):
-                mention(self.reading, value := calls.attribute(self.value_of(owner), name))
+                mention(self.reading, value := calls.attribute(self.reading, self.value_of(owner), name))
                 return value
             case ast.Call():
                 return self._call(node)
@@ -160,10 +165,9 @@ class Scope:
         mention(self.reading, value)
         if value is OMITTED:
             return None
-        if isinstance(value, list | dict | set | tuple) and not any(name in own for own in self.variables.maps[:-3]):
-            # A global is the user's real object, so the node's edits go to a copy.
-            self.variables[name] = value = copied(value)
-        return value
+        if any(name in own for own in self.own_variables):
+            return value
+        return UNKNOWN if name in self.reading.reassigned else self.reading.copy_of(value)
 
     def _spread(self, nodes: list[ast.expr]) -> Iterator[Any]:
         for node in nodes:

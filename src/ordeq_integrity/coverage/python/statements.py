@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from ordeq_integrity.coverage.builtin_calls import spoil
-from ordeq_integrity.coverage.expressions import Scope, operated
-from ordeq_integrity.coverage.functions import mention
+from ordeq_integrity.coverage.python.builtin_calls import spoil
+from ordeq_integrity.coverage.python.expressions import Scope, operated
+from ordeq_integrity.coverage.python.functions import mention
 from ordeq_integrity.coverage.reading import Call, Reading
 from ordeq_integrity.coverage.source import site_at
 from ordeq_integrity.coverage.values import HOLE, OMITTED, UNKNOWN, Function, copied, either, items_of
@@ -121,7 +121,8 @@ class _Body:
             case ast.Import() | ast.ImportFrom():
                 self._import(statement)
             case ast.Nonlocal(names) | ast.Global(names):
-                for own in scope.variables.maps[:-3]:
+                scope.reading.reassigned.update(names)
+                for own in scope.own_variables:
                     own.update(dict.fromkeys(own.keys() & names, UNKNOWN))
             case ast.Expr(value):
                 scope.value_of(value)

@@ -4,10 +4,10 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any, Literal
 
-from ordeq_integrity.coverage import columns
+from ordeq_integrity.coverage.engines import columns
+from ordeq_integrity.coverage.engines.sql_text import equalities_in
 from ordeq_integrity.coverage.lineage import Aliased, Joined, Ref, Side, index_of, unread_join
 from ordeq_integrity.coverage.reading import Call
-from ordeq_integrity.coverage.sql_text import equalities_in
 from ordeq_integrity.coverage.values import Column, Frame, as_frame, is_constant, is_name, items_of
 
 _HOW_BY_METHOD = {f"{how}_join": how for how in ("inner", "left", "right", "outer", "semi", "anti", "cross")}
@@ -35,13 +35,19 @@ def is_join(receiver: object, call: Call) -> bool:
     given = call.argument(0, "other", "right", "other_rel")
     if not _KEY_OPTIONS.isdisjoint(call.options) or any(isinstance(each, Frame) for each in columns.flattened([given])):
         return True
-    if isinstance(given, str) or is_constant(given):
+    if isinstance(given, str) or is_constant(given) or (isinstance(given, Column) and given.names == ("columns",)):
         return False
     if isinstance(receiver, Frame) or len(call.args) > 1:
         return call.name != "cross" or isinstance(receiver, Frame)
     # An expression's `.list.join` and `.str.join` take a separator.
     is_expression = isinstance(receiver, Column) and not receiver.refs
     return not (is_expression or call.name == "cross" or isinstance(given, list | tuple | dict))
+
+
+def may_join(call: Call) -> bool:
+    """Whether a function that is not known is given what a join would take."""
+    frames = sum(isinstance(each, Frame) for each in columns.flattened(call.values))
+    return frames > 1 or (frames == 1 and not _KEY_OPTIONS.isdisjoint(call.options))
 
 
 def read_join(receiver: Any, call: Call) -> Joined:

@@ -9,12 +9,13 @@ from typing import Any
 
 from ordeq import Node, View
 
-from ordeq_integrity.coverage import calls, functions, sql_text
+from ordeq_integrity.coverage.engines import sql_text
 from ordeq_integrity.coverage.lineage import Either, Indexed, Joined, Lineage, Loaded, Opaque
 from ordeq_integrity.coverage.pipeline import Pipeline, constant_of, load_options_of
+from ordeq_integrity.coverage.python import calls, functions
+from ordeq_integrity.coverage.python.statements import follow
 from ordeq_integrity.coverage.reading import Call, Reading
 from ordeq_integrity.coverage.source import Definition, Site, site_at
-from ordeq_integrity.coverage.statements import follow
 from ordeq_integrity.coverage.values import SPOILED, UNKNOWN, Frame, copied, either, items_of, names_in
 
 _ENGINE_NAMES = re.compile(r"\b(?:ordeq_|py)?(polars|pandas|spark|ibis|duckdb|pl|pd)\b")

@@ -50,7 +50,7 @@ def read_query(reading: Reading, text: Any, receiver: Any, call: Call) -> Frame:
         if _MAY_JOIN.search(text) or HOLE in text:
             reading.add_unread(call.site, "reading SQL needs the extra: pip install 'ordeq-integrity[discover]'")
     else:
-        from ordeq_integrity.coverage.sql import read_statements
+        from ordeq_integrity.coverage.engines.sql import read_statements
 
         # Spark takes frames as `{name}`.
         text = re.sub(r"\{(\w+)\}", lambda found: found[1] if found[1] in call.options else found[0], text)
@@ -65,7 +65,7 @@ def equalities_in(condition: str, left: Lineage, right: Lineage) -> tuple[tuple[
     """The pairs of columns in a join's condition, given as SQL."""
     if not find_spec("sqlglot"):
         return ()
-    from ordeq_integrity.coverage.sql import read_condition
+    from ordeq_integrity.coverage.engines.sql import read_condition
 
     return read_condition(condition, left, right)
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from itertools import product
 
-from ordeq_integrity.coverage.direction import is_named_as_parent
 from ordeq_integrity.coverage.findings import JoinedKey, Status, Verdict
+from ordeq_integrity.coverage.judging.direction import is_named_as_parent
+from ordeq_integrity.coverage.judging.matching import Match, Matcher
+from ordeq_integrity.coverage.judging.origins import Origin, Route, Tracer
 from ordeq_integrity.coverage.lineage import SIDES, Joined, Side, other
-from ordeq_integrity.coverage.matching import Match, Matcher
-from ordeq_integrity.coverage.origins import Origin, Route, Tracer
 from ordeq_integrity.coverage.pipeline import Pipeline
 from ordeq_integrity.text import grouped
 

@@ -1,0 +1,1 @@
+"""From a join's lineage and the declared checks to its verdict."""
