@@ -111,3 +111,16 @@ def test_joined_keys_gives_each_key_once_with_its_child(shop):
     assert named.direction_is_known
     assert composite.on == ("store_id", "product_id")
     assert not composite.direction_is_known
+
+
+def test_reading_a_header_leaves_the_io_as_it_was(shop):
+    nodes = f"""
+        rows = catalog.orders.with_load_options(separator=",")
+
+        @node(inputs=[rows, catalog.products, catalog.prices])
+        def sell(orders, products, prices):
+            return {SALES}.join(prices, on="kind")
+    """
+    shop.write(nodes).project.write({"orders.csv": "product_id,kind\nP1,a\n"})
+    _, second = joined_keys(["shop"])
+    assert second.child.load().height == 1

@@ -6,7 +6,7 @@ from typing import Any
 
 import narwhals as nw
 
-from ordeq_integrity.coverage.pipeline import Pipeline
+from ordeq_integrity.coverage.pipeline import Pipeline, load_options_of
 
 _NO_ROWS: dict[str, dict[str, int]] = {
     "PolarsEagerCSV": {"n_rows": 0},
@@ -49,7 +49,8 @@ def _columns_of(io: Any) -> list[str] | None:
     path = getattr(io, "path", None)
     if isinstance(path, str | Path) and Path(path).exists() and "spark" not in type(io).__module__:
         with suppress(Exception):
-            loaded = io.load(**_NO_ROWS.get(type(io).__name__, {}))
+            # On a copy: Ordeq would keep options given to `load` for every later load.
+            loaded = io.with_load_options(**load_options_of(io) | _NO_ROWS.get(type(io).__name__, {})).load()
             index = getattr(getattr(loaded, "index", None), "names", ())
             return [str(name) for name in (*nw.from_native(loaded).collect_schema().names(), *index)]
     return None
