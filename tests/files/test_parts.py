@@ -76,6 +76,18 @@ def test_numbers_take_a_common_type(save, load):
     assert load(name="f").collect()["k"].to_list() == [1, 2.5, None]
 
 
+def test_signed_and_unsigned_integers_stay_exact(save, load):
+    save({"f/a.parquet": {"k": pl.Series([2**63 + 1], dtype=pl.UInt64)}, "f/b.parquet": {"k": [-1]}})
+    assert load(name="f").collect()["k"].to_list() == [2**63 + 1, -1]
+
+
+def test_a_json_part_with_no_values_takes_the_type_of_the_others(save, load):
+    save({"f/a.json": '[{"k": null, "n": null}]', "f/b.json": '[{"k": 1.5}]', "f/c.json": "[]"})
+    frame = load(name="f", columns=["k"]).collect()
+    assert frame["k"].to_list() == [None, 1.5]
+    assert frame["n"].dtype == pl.String
+
+
 def test_a_pattern_below_a_folder_with_brackets(save, load):
     save({"in[1]/orders_1.csv": "k\n1\n", "in[1]/orders_2.csv": "k\n2\n", "in[1]/products.csv": "k\n3\n"})
     assert load(name="in[1]/orders_*.csv").collect()["k"].to_list() == ["1", "2"]

@@ -100,7 +100,7 @@ def _read(lines: Sequence[str], start: int, dialect: Dialect, table: "Table") ->
     cells = rows[index][: filled_width(rows[index])]
     if not table.header:
         cells = numbered(max(median_high(map(len, filled)), len(cells)))
-    elif len(cells) > 1 and not dialect.is_spaced and all(cell[:1] in " " for row in rows[index:] for cell in row[1:]):
+    elif len(cells) > 1 and not dialect.is_spaced and _is_spaced(lines[lines_above[index] :], dialect.separator):
         return _read(lines, start, Dialect(dialect.separator, dialect.has_quotes, is_spaced=True), table)
     even = sum(filled_width(row) <= len(cells) <= len(row) for row in filled) / len(filled)
     # The wrong separator cuts through quoted cells and leaves their quotes behind.
@@ -109,3 +109,10 @@ def _read(lines: Sequence[str], start: int, dialect: Dialect, table: "Table") ->
     splits = len(cells) > 1 and (table.header or 2 * sum(len(row) > 1 for row in filled) > len(filled))
     fit = (even, -loose_quotes) if splits else ()  # Where none splits the header, the comma stands.
     return _Reading(dialect, rows, lines_above, index, cells, found, fit)
+
+
+def _is_spaced(lines: Sequence[str], separator: str) -> bool:
+    """Whether the header and the rows have a space before each cell that is neither empty nor quoted."""
+    text = re.sub('"[^"]*"', '"', "".join(lines))
+    is_tight = re.search(rf'{re.escape(separator)}[^ "\r\n{re.escape(separator)}]', text)
+    return f"{separator} " in text.splitlines()[0] and not is_tight

@@ -6,26 +6,22 @@ import polars as pl
 from polars.datatypes import DataTypeClass
 
 
-def with_nulls(frame: pl.LazyFrame, markers: Sequence[str], *, has_statistics: bool) -> pl.LazyFrame:
+def with_nulls(frame: pl.LazyFrame, markers: Sequence[str], *, is_parquet: bool) -> pl.LazyFrame:
     """Columns that need no change are left alone, as Polars cannot push a filter on a changed one into the scan."""
     changes = []
     for place, dtype in enumerate(frame.collect_schema().dtypes()):
         column, is_list = pl.nth(place), isinstance(dtype, pl.List)
         value = pl.element() if is_list else column
         inner = dtype.inner if isinstance(dtype, pl.List) else dtype
+        if is_parquet and dtype == pl.String and not markers and not _has_empty_text(frame.select(column)):
+            continue
+        if dtype == pl.Null and not is_parquet:
+            changes.append(column.cast(pl.String))
         if inner in (pl.String, pl.Categorical, pl.Enum):
             is_marker = value.cast(pl.String).is_in(["", *markers])
         elif (inner.is_numeric() or inner == pl.Date) and len(typed := parsed(markers, inner).drop_nulls()):
             is_marker = value.is_in(typed.implode())
         else:
-            continue
-        # Row-group statistics answer this at little cost.
-        if (
-            has_statistics
-            and dtype == pl.String
-            and not markers
-            and not _any_row(frame.select(column), pl.first() == "")
-        ):
             continue
         blanked = pl.when(~is_marker).then(value)
         changes.append(column.list.eval(blanked) if is_list else blanked)
@@ -38,5 +34,6 @@ def parsed(texts: Sequence[str | None], dtype: pl.DataType | DataTypeClass) -> p
     return series.str.to_date("%Y-%m-%d", strict=False) if dtype == pl.Date else series.cast(dtype, strict=False)
 
 
-def _any_row(frame: pl.LazyFrame, test: pl.Expr) -> bool:
-    return not frame.filter(test).head(1).collect().is_empty()
+def _has_empty_text(column: pl.LazyFrame) -> bool:
+    # Row-group statistics answer this at little cost.
+    return not column.filter(pl.first() == "").head(1).collect().is_empty()

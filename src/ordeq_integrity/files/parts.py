@@ -1,7 +1,7 @@
 """Many files as one table: columns matched by name, with those of `name=value` folders, and each row's file."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -72,18 +72,16 @@ def _require_one_table(frames: dict[Path, pl.LazyFrame], expected: Sequence[str]
         if name in expected and (lacking := next((file for file in frames if name not in schemas[file]), None)):
             raise UnreadableError(f"{lacking} has no column {name!r}, though other parts do")
         types = {file: schema[name] for file, schema in schemas.items() if schema.get(name, pl.Null) != pl.Null}
-        if len(set(types.values())) < 2:
-            continue
-        if all(dtype.is_numeric() for dtype in types.values()) and any(dtype.is_float() for dtype in types.values()):
-            too_large = ~pl.first().is_between(-LARGEST_EXACT_FLOAT, LARGEST_EXACT_FLOAT)
-            integers = (
-                frames[file].select(pl.nth(schemas[file].names().index(name)))
-                for file, dtype in types.items()
-                if not dtype.is_float()
-            )
-            fits = not any(frame.select(too_large.any()).collect().item() for frame in integers)
-        else:
-            fits = len({pl.String if dtype.is_integer() else dtype.base_type() for dtype in types.values()}) == 1
-        if not fits:
-            both = " and ".join(f"{dtype} in {file}" for dtype, file in {v: k for k, v in types.items()}.items())
+        columns = (frames[file].select(pl.nth(schemas[file].names().index(name))) for file in types)
+        examples = {dtype: file for file, dtype in types.items()}
+        if len(examples) > 1 and not _have_common_type(list(examples), columns):
+            both = " and ".join(f"{dtype} in {file}" for dtype, file in examples.items())
             raise UnreadableError(f"column {name!r} is {both}; save the parts with one type")
+
+
+def _have_common_type(types: Sequence[pl.DataType], columns: Iterable[pl.LazyFrame]) -> bool:
+    if all(dtype.is_numeric() for dtype in types) and any(dtype.is_float() for dtype in types):
+        too_large = ~pl.first().is_between(-LARGEST_EXACT_FLOAT, LARGEST_EXACT_FLOAT)
+        exact = (column for column in columns if not column.collect_schema().dtypes()[0].is_float())
+        return not any(column.select(too_large.any()).collect().item() for column in exact)
+    return len({pl.String if dtype.is_integer() else dtype.base_type() for dtype in types}) == 1

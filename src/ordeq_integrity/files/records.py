@@ -73,6 +73,8 @@ def _series(values: list[Any]) -> pl.Series:
 def _exact_type(values: list[Any], *, nested: bool = False) -> pl.DataType:
     """The type that holds every value without loss; text, where no other does."""
     kinds = set(map(type, values)) - {type(None)}
+    if not kinds and not nested:
+        return pl.Null()  # So that other parts of the table can decide.
     if kinds == {list} and not nested:
         return pl.List(_exact_type([item for items in values for item in items or ()], nested=True))
     if kinds in ({bool}, {bytes}):

@@ -77,7 +77,7 @@ class Table(Input[pl.LazyFrame]):
             else:
                 is_parquet = path.is_file() and head(path, 5) == _PARQUET_MAGIC
                 frame = renamed(self._read(path), self.columns)
-            return with_nulls(frame, self.null, has_statistics=is_parquet)
+            return with_nulls(frame, self.null, is_parquet=is_parquet)
 
     def _read_part(self, file: Path) -> pl.LazyFrame:
         with _naming(file):

@@ -4,12 +4,11 @@ import io
 import re
 import zipfile
 
-import polars as pl
-
 from ordeq_integrity.files.source import GIB, UnreadableError, require_at_most
 
 UNCALCULATED = "#UNCALCULATED!"
 _MOST_CELLS = 64_000_000
+_FILLED_CELL = re.compile(rb'<c [^>]*?r="([A-Z]+)(\d+)"[^>/]*>')
 _BARE_FORMULA = re.compile(rb"<c\b([^>]*)>\s*<f\b(?:[^>]*/>|[^<]*</f>)\s*(<v\s*/>|<v></v>)?\s*</c>")
 
 
@@ -30,10 +29,11 @@ def _mended_sheet(xml: bytes) -> bytes:
     if b":sheetData" in xml:
         xml = re.sub(rb"(</?)\w+:", rb"\1", xml)
     # The library lays out every cell up to the last filled row and column, empty or not.
-    filled = pl.Series([xml]).cast(pl.String).str.extract_all(r"<c [^>]*[^/]>").explode()
-    letters = filled.str.extract(r' r="([A-Z]+)').drop_nulls().unique()
-    last_row = max(filled.str.extract(r' r="[A-Z]+(\d+)').cast(pl.Int64).drop_nulls().top_k(1), default=0)
-    last_column = max(letters, key=lambda name: (len(name), name), default="")
+    columns, last_row = set(), 0
+    for cell in _FILLED_CELL.finditer(xml):
+        columns.add(cell[1])
+        last_row = max(last_row, int(cell[2]))
+    last_column = max(columns, key=lambda name: (len(name), name), default=b"").decode()
     width = sum((ord(letter) - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(last_column)))
     if width * last_row > _MOST_CELLS:
         cause = f"a sheet reaches to {last_column}{last_row}, and at most {_MOST_CELLS:,} cells are read"
