@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, date, datetime, time
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -20,6 +21,7 @@ NULL_KEY = "null key"
 NOT_VALID = "not valid at that time"
 SET_ASIDE = "parent was set aside by quarantine"
 PENDING = "pending"
+KNOWN = "known"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,10 @@ class _Declaration:
     max_orphan_percent: float | None = None
     min_child_count: int | None = None
     max_child_count: int | None = None
+    measure: str | None = None
+    known_path: Location | None = None
+    # For each table, the child first: its `table` name, its `location` and when that was `modified_at`, if known.
+    origins: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +79,18 @@ class _ChildFindings:
     reasons: dict[str, int] = field(default_factory=dict)
     pending_count: int = 0
     pending_sample: list[Key] = field(default_factory=list)
+    known_count: int = 0
+    orphan_measure: float | Decimal | None = None
+    total_measure: float | Decimal | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Backlog:
+    backlog_count: int = 0
+    # For each `partition` that is owed `rows`: its `ready_rows`, and whether its last run `ended_well`.
+    backlog: list[dict[str, Any]] = field(default_factory=list)
+    overdue_count: int = 0
+    replayed_count: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +108,8 @@ class _KeyChanges:
     open_keys: int | None = None
     resolved_keys: int | None = None
     gone_keys: int | None = None
+    # For each key in `orphan_sample`.
+    orphan_sample_is_new: list[bool] = field(default_factory=list)
     new_sample: list[Key] = field(default_factory=list)
     resolved_sample: list[Key] = field(default_factory=list)
     gone_sample: list[Key] = field(default_factory=list)
@@ -106,7 +126,7 @@ class _Rows:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result(_Rows, _KeyChanges, _ParentFindings, _ChildFindings, _Verdict, _Declaration):
+class Result(_Rows, _KeyChanges, _Backlog, _ParentFindings, _ChildFindings, _Verdict, _Declaration):
     """What one check found.
 
     >>> result = check(orders, products, on="product_id")
@@ -143,6 +163,12 @@ class Result(_Rows, _KeyChanges, _ParentFindings, _ChildFindings, _Verdict, _Dec
         restored: dict[str, Any] = {
             "checked_at": datetime.fromisoformat(data["checked_at"]),
             "orphans_path": data["orphans_path"] and location(data["orphans_path"]),
+            "known_path": data.get("known_path") and location(data["known_path"]),
+            **{
+                name: Decimal(data[name])
+                for name in ("orphan_measure", "total_measure")
+                if isinstance(data.get(name), str)
+            },
             "other_paths": [location(other) for other in data["other_paths"]],
         }
         return cls(**{item.name: data[item.name] for item in fields(cls) if item.name in data} | restored)

@@ -6,12 +6,12 @@ import typer
 
 from ordeq_integrity.cli.options import Checks, Json, Junit, NoHistory, Null, Out, Partition, duration
 from ordeq_integrity.cli.output import finish, progress
-from ordeq_integrity.declare.rule import DuplicateParents, Nulls, OnOrphans, Rule, Sql
+from ordeq_integrity.declare.rule import Closed, DuplicateParents, Nulls, OnOrphans, Rule, Sql
 
-_READING = ("separator", "encoding", "skip_lines", "sheet")
+_READING = ("separator", "quotes", "encoding", "skip_lines", "sheet")
 _AS_GIVEN = (
     *("name", "description", "nulls", "max_orphan_count", "max_orphan_percent", "on_orphans", "min_child_count"),
-    *("max_child_count", "duplicate_parents", "at", "grace"),
+    *("max_child_count", "duplicate_parents", "at", "grace", "closed", "measure", "known"),
 )
 
 
@@ -46,12 +46,18 @@ def check(
     duplicate_parents: Annotated[DuplicateParents, _flag(None, "What a repeated parent key gives.")] = "fail",
     where: Annotated[list[str] | None, _flag("SQL", "Check only these child rows: \"kind = 'sale'\".")] = None,
     parent_where: Annotated[list[str] | None, _flag("SQL", "Only these parent rows count.")] = None,
-    at: Annotated[str | None, _flag("COLUMN", "The child's time, for the next two.")] = None,
+    at: Annotated[str | None, _flag("COLUMN", "The child's time, for the next options.")] = None,
     valid_between: Annotated[str | None, _flag("FROM,TO", "The parent's columns that bound a version.")] = None,
+    closed: Annotated[Closed, _flag(None, "both: a version includes its end.")] = "left",
+    measure: Annotated[str | None, _flag("COLUMN", "Say how much of this column is at stake.")] = None,
+    known: Annotated[Path | None, _flag("FILE", "Accept the orphan keys in this file; see `accept`.")] = None,
     grace: Annotated[timedelta | None, _flag("AGE", "Younger orphans are pending: 30m, 2d.", parser=duration)] = None,
     null: Null = None,
     no_header: Annotated[bool, typer.Option("--no-header", help="The columns are 1, 2, ...")] = False,
     separator: Annotated[str | None, _flag("CHAR", "The separator of both files.")] = None,
+    quotes: Annotated[
+        bool | None, typer.Option("--quotes/--no-quotes", help="Whether quotes enclose cells, in both files.")
+    ] = None,
     encoding: Annotated[str | None, _flag("NAME", "The encoding of both files.")] = None,
     skip_lines: Annotated[int | None, _flag("N", "Lines above the header in both files.")] = None,
     sheet: Annotated[str | None, _flag("NAME", "The sheet in both workbooks.")] = None,
@@ -106,7 +112,9 @@ def check(
         )
     rule = Rule(**options)
     child = {"null": null or (), "header": not no_header} | {option: given[option] for option in _READING}
-    parent = child | {option: given[f"parent_{option}"] for option in _READING if given[f"parent_{option}"] is not None}
+    parent = child | {
+        option: given[f"parent_{option}"] for option in _READING if given.get(f"parent_{option}") is not None
+    }
     tables = [(files[0], child), *((path, parent) for path in (files[1], *(or_parent or ())))]
     with progress(f"Checking {files[0]}"):
         result = check_files(rule, tables, ResultsFolder(out), history=not no_history, partition=partition)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
+from pathlib import Path
 
 from ordeq_integrity.declare.rule import Nulls, Rule, labels
 from ordeq_integrity.result import Result
@@ -32,6 +33,8 @@ def blank_result(rule: Rule, child: str, parents: Sequence[str], *, refers_to_it
         fingerprint=_fingerprint(rule, child, parents),
         nulls=nulls,
         duplicate_parents=rule.duplicate_parents,
+        measure=rule.measure,
+        known_path=None if rule.known is None else Path(rule.known).expanduser().absolute(),
         on_orphans=rule.on_orphans,
         max_orphan_count=_plain(rule.count_limit),
         max_orphan_percent=None if rule.max_orphan_percent is None else float(rule.max_orphan_percent),
@@ -52,7 +55,8 @@ def _plain(count: int | None) -> int | None:
 def _in_words(rule: Rule, nulls: Nulls, child: str, parents: Sequence[str]) -> str:
     where = "" if rule.where is None else f" where {rule.where}"
     parent_where = "" if rule.parent_where is None else f" where {rule.parent_where}"
-    valid = f", valid at its {rule.at} ({' to '.join(rule.valid_between)})" if rule.valid_between else ""
+    span = " to " if rule.closed == "left" else " up to and including "
+    valid = f", valid at its {rule.at} ({span.join(rule.valid_between)})" if rule.valid_between else ""
     sentences = [
         f"Every {grouped(labels(rule.keys))} in {child}{where} must exist as {grouped(labels(rule.parent_keys))} "
         f"in {' or '.join(parents)}{parent_where}{valid}.",
@@ -61,7 +65,7 @@ def _in_words(rule: Rule, nulls: Nulls, child: str, parents: Sequence[str]) -> s
     if rule.grace is not None:
         sentences.append(f"Orphans whose {rule.at} is younger than {rule.grace} are pending.")
     if rule.on_orphans == "quarantine":
-        sentences.append("Orphans are set aside.")
+        sentences.append(f"Orphans are set aside{', and replayed once their parent arrives' if rule.replay else ''}.")
     if rule.on_orphans == "unknown":
         sentences.append(f"Orphans get the key {grouped(map(shown, rule.unknown_values))}.")
     limit = limit_in_words(rule.count_limit, rule.max_orphan_percent)

@@ -6,6 +6,7 @@ from datetime import timedelta
 from decimal import Decimal
 from difflib import get_close_matches
 from numbers import Integral, Real
+from os import PathLike
 from typing import Any, Literal, Protocol, Self, get_args
 
 from ordeq_integrity.errors import DeclarationError
@@ -13,9 +14,16 @@ from ordeq_integrity.errors import DeclarationError
 Nulls = Literal["allow", "full", "fail"]
 OnOrphans = Literal["fail", "warn", "quarantine", "unknown"]
 DuplicateParents = Literal["warn", "fail", "allow"]
+Closed = Literal["left", "both"]
 
 _COUNTS = ("max_orphan_count", "min_child_count", "max_child_count")
-_CHOICES = {"nulls": Nulls, "on_orphans": OnOrphans, "duplicate_parents": DuplicateParents}
+_CHOICES = {"nulls": Nulls, "on_orphans": OnOrphans, "duplicate_parents": DuplicateParents, "closed": Closed}
+_KINDS = (
+    ("description", str | None, "text"),
+    ("measure", str | None, "the name of a numeric column"),
+    ("known", str | PathLike | None, "the path of a CSV file"),
+    ("replay", bool, "True or False"),
+)
 
 
 class Expression(Protocol):
@@ -58,7 +66,11 @@ class Rule:
     parent_where: str | Expression | None = None
     at: str | None = None
     valid_between: Sequence[str] | None = None
+    closed: Closed = "left"
     grace: timedelta | None = None
+    measure: str | None = None
+    known: str | PathLike[str] | None = None
+    replay: bool = False
 
     def __new__(cls, *tables: Any, **options: Any) -> Self:
         known = [option.name for option in fields(cls) if option.init]
@@ -84,7 +96,7 @@ class Rule:
     @property
     def child_parts(self) -> tuple[Part, ...]:
         """All that the rule reads of the child, apart from `where`."""
-        return (*self.keys, *filter(None, [self.at]))
+        return (*self.keys, *filter(None, [self.at, self.measure]))
 
     @property
     def parent_parts(self) -> tuple[Part, ...]:
@@ -123,8 +135,11 @@ class Rule:
     def _mistakes(self) -> Iterator[str]:
         if self.name is not None and not (isinstance(self.name, str) and self.name.strip()):
             yield "name must be some text"
-        if not isinstance(self.description, str | None):
-            yield "description must be text"
+        for option, kind, called in _KINDS:
+            if not isinstance(getattr(self, option), kind):
+                yield f"{option} must be {called}"
+        if self.replay and self.on_orphans != "quarantine":
+            yield "replay=True brings back rows that were set aside, so it needs on_orphans='quarantine'"
         for option, choices in _CHOICES.items():
             if (value := getattr(self, option)) not in (*get_args(choices), getattr(Rule, option)):
                 yield f"{option} must be one of {', '.join(map(repr, get_args(choices)))}, not {value!r}"
@@ -166,6 +181,8 @@ class Rule:
         uses_time = between is not None or self.grace is not None
         if uses_time and not isinstance(self.at, str):
             yield "valid_between and grace need at=, the child's time column"
+        if self.closed != "left" and between is None:
+            yield "closed= does nothing without valid_between"
         if self.at is not None and not uses_time:
             yield "at= does nothing without valid_between or grace"
 

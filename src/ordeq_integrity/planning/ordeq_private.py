@@ -10,6 +10,9 @@ from ordeq import IO, Input, Node, Output, _runner
 AnyIO: TypeAlias = Input[Any] | Output[Any]
 AnyNode: TypeAlias = Node[..., Any]
 
+# What every way of running a graph ends in.
+RUNS_A_NODE = "ordeq._runner._run_node"
+
 _SET_BY_COPYING = {"_load_options", "_save_options", "input_hooks", "output_hooks", "_resource_", "_attributes"}
 _SET_BY_RUNNING = {"_data", "_unpersist", "_module", "_name", "__orig_class__"}
 

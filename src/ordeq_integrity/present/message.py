@@ -1,12 +1,15 @@
 """A result as plain text: what is wrong, where, and what to do next."""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from ordeq_integrity.declare.describe import limit_in_words
-from ordeq_integrity.result import NO_SUCH_KEY, NULL_KEY, PENDING, Key, Location, Result
+from ordeq_integrity.result import KNOWN, NO_SUCH_KEY, NULL_KEY, PENDING, Key, Location, Result, location
 from ordeq_integrity.runs import Run
 from ordeq_integrity.text import counted, percent, printable, shown, shown_key
 
@@ -55,6 +58,10 @@ def details(result: Result) -> Iterator[str]:
         yield result.description
     yield from findings(result)
     yield from (f"hint: {hint}" for hint in result.hints)
+    if result.orphan_count and result.status != "pass":
+        for origin in (each for each in result.origins[1:] if each["modified_at"]):
+            changed = datetime.fromisoformat(origin["modified_at"]).astimezone()
+            yield f"{origin['table']} is {short_path(location(origin['location']))}, last changed {changed:%Y-%m-%d %H:%M}"
     if result.orphans_path and result.reasons:
         yield f"rows saved to {short_path(result.orphans_path)}"
     yield from (f"parent rows saved to {short_path(path)}" for path in result.other_paths)
@@ -64,6 +71,7 @@ def findings(result: Result) -> Iterator[str]:
     if result.status in ("pass", "warn", "fail") and result.on:
         yield from _orphans(result)
         yield from _consequences(result)
+        yield from _backlog(result)
         yield from _changes(result)
         yield from _parents(result)
     if result.error:
@@ -103,7 +111,7 @@ def _orphans(result: Result) -> Iterator[str]:
     if null_keys:
         advice = f"; if the key is optional, set {option('nulls', 'allow')}" if result.status == "fail" else ""
         yield f"{_share(null_keys, result)} a null key, and would drop out of a join{'' if unknown else limit}{advice}"
-    if set(reasons := {why: rows for why, rows in result.reasons.items() if why not in (PENDING, NULL_KEY)}) - {
+    if set(reasons := {why: rows for why, rows in result.reasons.items() if why not in (PENDING, NULL_KEY, KNOWN)}) - {
         NO_SUCH_KEY
     }:
         yield ", ".join(f"{why}: {counted(rows, 'row')}" for why, rows in reasons.items())
@@ -116,6 +124,11 @@ def _share(rows: int, result: Result) -> str:
 
 def _consequences(result: Result) -> Iterator[str]:
     repairs = result.on_orphans in ("quarantine", "unknown")
+    if result.orphan_count and result.total_measure is not None:
+        sums = f"{_amount(result.orphan_measure)} of {_amount(result.total_measure)}"
+        yield f"at stake: {counted(result.orphan_count, 'row')}, {result.measure} {sums}"
+    if result.known_count and result.known_path:
+        yield f"{counted(result.known_count, 'row')} with known keys, accepted in {short_path(result.known_path)}"
     if result.pending_count:
         keys = [shown_key(key) for key in result.pending_sample[:_MOST_KEYS_SHOWN]]
         yield f"{counted(result.pending_count, 'row')} pending, within the grace period, such as {', '.join(keys)}"
@@ -136,6 +149,37 @@ def _consequences(result: Result) -> Iterator[str]:
         and not repairs
     ):
         yield "a join would drop those rows; to go on, give a limit, or set on_orphans or known"
+
+
+def _amount(total: Any) -> str:
+    return f"{total:,.2f}" if isinstance(total, float) else f"{total:,}"
+
+
+def _backlog(result: Result) -> Iterator[str]:
+    if result.replayed_count:
+        yield f"{counted(result.replayed_count, 'row')} of other partitions replayed into this one"
+    if result.backlog_count:
+        partitions = [f"{_partition(each)}: {each['rows']:,}" for each in result.backlog]
+        yield f"{counted(result.backlog_count, 'row')} owed to the totals ({_some(partitions, len(partitions))})"
+    worth_running = [each for each in result.backlog if each["ready_rows"] or not each["ended_well"]]
+    for each in worth_running[:_MOST_KEYS_SHOWN]:
+        again = "run that partition again" if each["partition"] else "load those rows again"
+        rows = each["ready_rows"]
+        if each["ended_well"]:
+            yield f"{counted(rows, 'row')} of {_partition(each)} now {'has' if rows == 1 else 'have'} a parent: {again}"
+        else:
+            yield f"the rows of {_partition(each)} wait for a whole run that ends well: {again}"
+    if len(worth_running) > _MOST_KEYS_SHOWN:
+        yield "`ordeq-integrity backlog --ready` lists all the partitions to run again"
+    if result.overdue_count:
+        yield (
+            f"{counted(result.overdue_count, 'pending row')} of earlier runs outlived the grace period with no parent; "
+            f"add the parents, or give the rows up: ordeq-integrity backlog {shlex.quote(result.name)} --drop"
+        )
+
+
+def _partition(owed: dict[str, Any]) -> str:
+    return str(owed["partition"] or "runs with no partition")
 
 
 def _changes(result: Result) -> Iterator[str]:

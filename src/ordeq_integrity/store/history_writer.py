@@ -110,7 +110,12 @@ def _follow_keys(database: sqlite3.Connection, check: sqlite3.Row, result: Resul
         result, open_keys=len(keys) - len(new), resolved_keys=len(resolved), resolved_sample=_sample(result, resolved)
     )
     if not check["keys_capped"]:
-        result = replace(result, new_keys=len(new), new_sample=_sample(result, new))
+        result = replace(
+            result,
+            new_keys=len(new),
+            new_sample=_sample(result, new),
+            orphan_sample_is_new=[key not in before for key in keys[:_SAMPLE_SIZE]],
+        )
     return result if capped else replace(result, gone_keys=len(gone), gone_sample=_sample(result, gone))
 
 
