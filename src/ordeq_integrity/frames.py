@@ -49,13 +49,13 @@ def check(child: Any, parent: Any, **options: Any) -> Result:
         for number, frame in enumerate(frames, start=1)
     ]
     blank = blank_result(rule, "child", [each.name for each in parents], refers_to_itself=source in parents)
-    evaluation = evaluate([Check(rule, source, parents, blank)], recorder=None)
-    (result,) = evaluation.results
+    evaluation = evaluate([Check(rule, source, parents, blank)])
+    (result,) = evaluation.results.values()
     if any(isinstance(fault, DeclarationError) for fault in evaluation.faults):
         raise DeclarationError(f"{result.name}: {result.error}", [result])
-    if source not in evaluation.repaired:
+    if source not in evaluation.tables:
         return result
-    repaired_child, repaired_parent = (evaluation.repaired.get(each, each).native for each in (source, parents[0]))
+    repaired_child, repaired_parent = (evaluation.tables.get(each, each).native for each in (source, parents[0]))
     return replace(result, repaired_child=repaired_child, repaired_parent=repaired_parent)
 
 

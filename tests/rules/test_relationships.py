@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from ordeq_integrity import DeclarationError, check
+from ordeq_integrity.present.message import describe
 from support import oracle
 from support.engines import to_polars
 
@@ -153,3 +154,40 @@ def test_combinations_of_options_agree_with_plain_python(engine):
         if result.status != "fail":
             kept = [number for number in child["id"] if number not in reasons]
             assert engine.column(result.repaired_child, "id") == kept, (seed, options)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [[1, 5, 6], [date(2026, 1, day) for day in (1, 5, 6)], [datetime(2026, 1, 1, 0, 0, 0, n) for n in (1, 5, 6)]],
+)
+def test_a_version_can_include_its_end(engine, times):
+    child, parent = engine(id=[1, 2, 3], k=[1, 1, 1], at=times), engine(k=[1], start=times[:1], end=times[1:2])
+    assert engine.column(check(child, parent, **VERSIONED).orphans, "id") == [2, 3]
+    assert engine.column(check(child, parent, closed="both", **VERSIONED).orphans, "id") == [3]
+
+
+def test_versions_that_include_their_end_overlap_where_they_touch():
+    parent = pl.DataFrame({"k": 1, "start": [0, 5], "end": [5, 2**63 - 1]})
+    result = check(pl.DataFrame({"k": [1], "at": [7]}), parent, closed="both", **VERSIONED)
+    assert (result.orphan_count, result.duplicate_parent_keys) == (0, 1)
+
+
+def test_text_that_is_a_date_filters_a_date_column(engine):
+    child = engine(k=[8, 9], day=[date(2026, 12, 30), date(2026, 12, 31)])
+    assert check(child, engine(k=[1]), on="k", where="day = '2026-12-31'").orphan_sample == [{"k": 9}]
+
+
+def test_a_measure_says_what_is_at_stake(engine):
+    result = check(engine(k=[1, 9, 1], amount=[314.3, 4.2, None]), engine(k=[1]), on="k", measure="amount")
+    assert (result.orphan_measure, result.total_measure) == pytest.approx((4.2, 318.5))
+    assert "1 row, amount 4.20 of 318.50" in describe(result)
+    assert check(engine(k=[1], amount=[3]), engine(k=[1]), on="k", measure="amount").orphan_measure == 0
+
+
+def test_an_expression_is_a_key_and_saved_rows_stay_as_they_were(engine):
+    child, parent = engine(code=[" a", "z "]), engine(k=["A"])
+    on, parent_on = nw.col("code").str.strip_chars(), nw.col("k").str.to_lowercase()
+    result = check(child, parent, on=on, parent_on=parent_on, on_orphans="quarantine")
+    assert [list(key.values()) for key in result.orphan_sample] == [["z"]]
+    assert engine.column(result.orphans, "code") == ["z "]
+    assert to_polars(result.repaired_child).to_dicts() == [{"code": " a"}]

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from ordeq_integrity.cli import check, coverage, discover, history, inspect, keys, report, run, serve
+from ordeq_integrity.cli import accept, backlog, check, coverage, discover, history, inspect, keys, report, run, serve
 from ordeq_integrity.cli.output import ERROR, complain
 from ordeq_integrity.errors import CheckError
 
@@ -29,6 +29,8 @@ for command in (
     run.run,
     check.check,
     inspect.inspect,
+    backlog.backlog,
+    accept.accept,
     history.history,
     report.report,
     coverage.coverage,

@@ -10,7 +10,7 @@ from ordeq_integrity.declare.rule import Part, Rule
 from ordeq_integrity.files import table_name
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.measure.source import Check, Source
-from ordeq_integrity.pipeline.loading import load_source
+from ordeq_integrity.pipeline.loading import load_source, origin_of
 from ordeq_integrity.result import Result
 from ordeq_integrity.runs import Run
 from ordeq_integrity.sequence import evaluate_alone
@@ -33,6 +33,8 @@ def check_files(
     blank = blank_result(
         rule, table_name(child[0]), [table_name(path) for path, _ in parents], refers_to_itself=any(is_child)
     )
+
+    blank = replace(blank, origins=[origin_of(table_name(path), Table(path=path)) for path, _ in files])
 
     def load() -> Check:
         source = _load(child, rule.child_parts)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from ordeq_integrity.declare.rule import Rule
-from ordeq_integrity.result import PENDING, Key, Result, Status
+from ordeq_integrity.result import KNOWN, PENDING, Key, Result, Status
 
 if TYPE_CHECKING:
     from ordeq_integrity.measure.findings import Findings
@@ -19,9 +19,20 @@ SAMPLE_SIZE = 10
 FEW_ROWS = 10
 
 
-def judge(rule: Rule, blank: Result, found: Findings) -> Result:
-    pending = found.reasons.get(PENDING, 0)
-    orphans = sum(found.reasons.values()) - pending
+@dataclass(frozen=True)
+class Debt:
+    """A check's backlog."""
+
+    # As `Result.backlog`.
+    partitions: list[dict[str, Any]]
+    # Pending rows that have outlived the grace period with no parent.
+    overdue: int
+    replayed: int
+
+
+def judge(rule: Rule, blank: Result, found: Findings, debt: Debt | None) -> Result:
+    pending, known = found.reasons.get(PENDING, 0), found.reasons.get(KNOWN, 0)
+    orphans = sum(found.reasons.values()) - pending - known
     sample, sample_rows = _sample(found.keys)
     counts = found.cardinality.counts if found.cardinality else {}
     facts: dict[str, Any] = {
@@ -36,6 +47,9 @@ def judge(rule: Rule, blank: Result, found: Findings) -> Result:
         "orphan_sample": sample,
         "orphan_sample_rows": sample_rows,
         "orphan_sample_hints": [found.key_hints.get(repr(tuple(key.values()))) for key in sample],
+        "known_count": known,
+        "orphan_measure": found.sums[0],
+        "total_measure": found.sums[1],
         "pending_count": pending,
         "pending_sample": _sample(found.pending_keys)[0],
         "duplicate_parent_keys": found.duplicates.counts["keys"],
@@ -49,8 +63,17 @@ def judge(rule: Rule, blank: Result, found: Findings) -> Result:
         "hints": list(found.hints),
         "orphans": found.orphans,
     }
-    result = replace(blank, **facts)
+    result = owing(replace(blank, **facts), debt)
     return replace(result, status=_status(rule, result))
+
+
+def owing(result: Result, debt: Debt | None) -> Result:
+    if debt is None:
+        return result
+    rows = sum(each["rows"] for each in debt.partitions)
+    return replace(
+        result, backlog=debt.partitions, backlog_count=rows, overdue_count=debt.overdue, replayed_count=debt.replayed
+    )
 
 
 def exceeds_limit(rule: Rule, orphans: int, rows: int) -> bool:
@@ -84,10 +107,11 @@ def _status(rule: Rule, result: Result) -> Status:
         exceeds_limit(rule, result.orphan_count, result.total_child_rows)
         or result.takes_every_row
         or result.takes_most_rows
+        or result.overdue_count
         or result.parents_below_min
         or result.parents_above_max
         or duplicates == "fail"
     ):
         return "fail"
-    let_through = result.pending_count or (result.orphan_count and rule.on_orphans != "fail")
+    let_through = result.backlog_count or result.pending_count or (result.orphan_count and rule.on_orphans != "fail")
     return "warn" if let_through or duplicates == "warn" or result.no_rows_because else "pass"

@@ -63,6 +63,8 @@ def child_key(rule: Rule, source: Source) -> ChildKey:
     }
     if len(lists) > 1:
         raise DeclarationError(f"a key can have one list column, but {source.name} has {' and '.join(lists.values())}")
+    if lists and rule.known is not None:
+        raise DeclarationError("known= cannot tell which element of a list to accept; give a limit instead")
     types = [engine.key_type(name, getattr(schema[name], "inner", schema[name])) for name in columns]
     time = times.time_column(rows, source.column(rule.at), f"{source.name}.{rule.at}") if rule.at else None
     if rule.grace is not None and time and time.dtype is not None and time.dtype.is_integer():

@@ -6,17 +6,18 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from ordeq_integrity.errors import attempt
+from ordeq_integrity.errors import DeclarationError, attempt
 from ordeq_integrity.measure import engines
 from ordeq_integrity.measure.arrivals import arrived
 from ordeq_integrity.measure.engines import ROW, Frame
 from ordeq_integrity.measure.key_counts import NO_KEYS, ROWS, KeyCounts, count_keys
+from ordeq_integrity.measure.known_keys import mark_known
 from ordeq_integrity.measure.match import REASON, Match, flag_all
 from ordeq_integrity.measure.parent import type_mismatches
 from ordeq_integrity.measure.parent_findings import ParentFindings, cardinality, duplicates
 from ordeq_integrity.measure.repair import kept_children
 from ordeq_integrity.measure.scan import Scan
-from ordeq_integrity.result import NO_SUCH_KEY, NULL_KEY, PENDING
+from ordeq_integrity.result import KNOWN, NO_SUCH_KEY, NULL_KEY, PENDING
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class Findings:
     key_hints: Mapping[str, str]
     # As the child's kind of table, with `_row` and `_reason`.
     orphans: Any = field(repr=False)
+    # With `known=`: every orphan key, in the form of that file.
+    acceptable: Any
+    # With `measure=`: its sum over the orphans, and over all rows.
+    sums: tuple[Any, Any]
     # What this check takes alone, and together with the child's other checks that set no limit.
     share: Share | None = None
     joint_share: Share | None = None
@@ -60,19 +65,26 @@ def findings_of(match: Match, scan: Scan, scans: Mapping[Match, Scan]) -> Findin
     keys = pending_keys = NO_KEYS
     hints = [note for parent in match.parents for note in type_mismatches(match.key, parent)]
     key_hints: dict[str, str] = {}
+    known = acceptable = match.check.known
+    if isinstance(known, Exception):
+        raise known
     if scan.orphan_count:
         orphans = engines.pin(orphans) if scan.is_held else orphans
-        reasons = dict(engines.fetch(orphans.group_by(REASON).agg(nw.len().alias(ROWS))).sort(REASON).rows())
-        keys = _count_keys(match, scan, orphans, reasons, set(reasons) - {PENDING})
-        pending_keys = _count_keys(match, scan, orphans, reasons, {PENDING})
+        reasons = _count_reasons(orphans)
     nulls = reasons.get(NULL_KEY, 0) if scan.nulls is None else scan.nulls
+    needing_parent = scan.rows - nulls + reasons.get(NULL_KEY, 0)
+    if known is not None:
+        orphans, acceptable = mark_known(match, orphans, known)
+        reasons = _count_reasons(orphans)
+    if scan.orphan_count:
+        keys = _count_keys(match, scan, orphans, reasons, set(reasons) - {PENDING, KNOWN})
+        pending_keys = _count_keys(match, scan, orphans, reasons, {PENDING})
     if NO_SUCH_KEY in reasons:
         from ordeq_integrity.measure.diagnose import diagnose
 
-        only_absent = not set(reasons) - {NO_SUCH_KEY, PENDING}
+        only_absent = not set(reasons) - {NO_SUCH_KEY, PENDING, KNOWN}
         absent = keys if only_absent else _count_keys(match, scan, orphans, reasons, {NO_SUCH_KEY})
-        matched = scan.rows - nulls - (scan.orphan_count - reasons.get(NULL_KEY, 0))
-        causes, key_hints = diagnose(match, absent, nothing_matches=matched <= 0)
+        causes, key_hints = diagnose(match, absent, nothing_matches=scan.orphan_count >= needing_parent)
         hints += causes
     is_filtered_out = not scan.rows and match.rule.where is not None
     return Findings(
@@ -88,10 +100,32 @@ def findings_of(match: Match, scan: Scan, scans: Mapping[Match, Scan]) -> Findin
         hints=hints,
         key_hints=key_hints,
         orphans=match.child.hand_back(orphans, {ROW: "_row", REASON: "_reason"}),
-        share=_share(match, scan, reasons, nulls),
+        share=_share(match, reasons, needing_parent),
+        acceptable=acceptable,
+        sums=_sums(match, orphans) if match.rule.measure else (None, None),
         match=match,
         explained=orphans,
     )
+
+
+def _count_reasons(orphans: Frame) -> dict[str, int]:
+    return dict(engines.fetch(orphans.group_by(REASON).agg(nw.len().alias(ROWS))).sort(REASON).rows())
+
+
+def _sums(match: Match, orphans: Frame) -> tuple[Any, Any]:
+    assert match.rule.measure
+    name = match.child.column(match.rule.measure)
+    dtype, amount = match.key.rows.collect_schema()[name], nw.col(name)
+    if not (dtype.is_numeric() or dtype == nw.String):
+        raise DeclarationError(
+            f"measure needs a numeric column, but {match.child.name}.{match.rule.measure} is {dtype}"
+        )
+    if not dtype.is_decimal():
+        # A text file's numbers are text, and a sum of small integers would overflow.
+        amount = amount.cast(nw.Int64) if dtype.is_integer() else amount.cast(nw.Float64).fill_nan(None)
+    frames = (orphans.filter(~nw.col(REASON).is_in([PENDING, KNOWN])), match.key.rows)
+    of_orphans, of_all = (engines.fetch(rows.select(amount.sum())).item() for rows in frames)
+    return (of_all or 0) * 0 if of_orphans is None else of_orphans, of_all or 0
 
 
 def _arrived(match: Match) -> frozenset[str]:
@@ -116,13 +150,14 @@ def _count_keys(match: Match, scan: Scan, orphans: Frame, reasons: Mapping[str, 
     return KeyCounts(counts.distinct, counts.commonest.rename(dict(zip(key.columns, key.labels, strict=True))))
 
 
-def _share(match: Match, scan: Scan, reasons: Mapping[str, int], nulls: int) -> Share | None:
-    if not (taken := scan.orphan_count if match.rule.repairs else reasons.get(PENDING, 0)):
+def _share(match: Match, reasons: Mapping[str, int], needing_parent: int) -> Share | None:
+    known = reasons.get(KNOWN, 0)
+    if not (taken := sum(reasons.values()) - known if match.rule.repairs else reasons.get(PENDING, 0)):
         return None
     if match.key.list_column:
         rows, needs_parent = match.needs_parent(match.key.rows)
-        return Share(taken, engines.height(rows.filter(needs_parent)))
-    return Share(taken, scan.rows - nulls + reasons.get(NULL_KEY, 0))
+        needing_parent = engines.height(rows.filter(needs_parent))
+    return Share(taken, needing_parent - known)
 
 
 def joint_share(taking: Sequence[Findings]) -> Share:
@@ -138,4 +173,5 @@ def joint_share(taking: Sequence[Findings]) -> Share:
     either = {"taken": taken, "needing": needing}
     rows = rows.select(nw.any_horizontal(*flags, ignore_nulls=True).alias(name) for name, flags in either.items())
     counts = engines.engine_of(rows).count_true(list(either))
-    return Share(counts["taken"], counts["needing"])
+    known = sum(findings.reasons.get(KNOWN, 0) for findings in taking)
+    return Share(max(counts["taken"] - known, 0), max(counts["needing"] - known, 1))

@@ -61,9 +61,7 @@ class Parent:
     def _keys_in_engine(self) -> Frame:
         rows = self.rows
         for bound, alias in zip(self.bounds, (VALID_FROM, VALID_TO), strict=False):
-            rows = bound.add(rows, alias).with_columns(
-                times.as_bound(nw.col(alias), bound.dtype, self.time).alias(alias)
-            )
+            rows = bound.add(rows, alias).with_columns(times.as_bound(nw.col(alias), bound, self.time).alias(alias))
         parts = list(zip(self.columns, self.from_parent, self.written, self.converted, strict=True))
         keys = rows.filter(*(~is_null(nw.col(column), convert.source) for column, convert, _, _ in parts)).select(
             *(nw.col(column).alias(written) for column, _, written, _ in parts),
@@ -150,10 +148,11 @@ def meet(rule: Rule, child: ChildKey, source: Source, shared: dict[Any, Parent])
     if rule.valid_between:
         described = f"{child.source.name}.{rule.at} and {source.name}.({', '.join(rule.valid_between)})"
         time = times.common_time(child.at_type, [bound.dtype for bound in bounds], described)
+        bounds[1] = replace(bounds[1], is_included=rule.closed == "both")
     from_child, from_parent = zip(*pairs, strict=True)
     child_rows = child.source.engine.height() if child.source.engine.in_memory else None
     parent = Parent(source, rows, columns, labels, bounds, from_child, from_parent, time, exact, child_rows)
-    sameness = (source, *columns, id(rule.parent_where), rule.valid_between, *pairs, time, exact)
+    sameness = (source, *columns, id(rule.parent_where), rule.valid_between, rule.closed, *pairs, time, exact)
     return shared.setdefault(sameness, parent)
 
 

@@ -34,6 +34,8 @@ class Source:
     original: Source | None = None
     # The unknown members that were added to it, by position. Those rows are not data, so no rule judges them.
     members: Sequence[Mapping[int, Any]] = ()
+    # Whether rows that moved between partitions have been added to it or left out.
+    has_moves: bool = False
 
     @cached_property
     def engine(self) -> Engine:
@@ -152,3 +154,7 @@ class Check:
     saves_orphans: bool = True
     # Orphan keys of earlier runs to look for in the parents, each as a JSON list.
     earlier_keys: Sequence[str] = ()
+    # The accepted keys, as `mark_known` takes them, or the fault that kept them from being read.
+    known: Any = None
+    # False for a further check of the same key, on a table as some node loads it.
+    has_backlog: bool = True

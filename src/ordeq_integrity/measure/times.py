@@ -24,6 +24,8 @@ class TimeColumn:
     # None for a column without values, which has no type to conflict with.
     dtype: Any | None
     parsed: pl.Expr | None = None
+    # True for the end of a version that includes it.
+    is_included: bool = False
 
     def add(self, frame: Frame, alias: str) -> Frame:
         if self.parsed is not None:
@@ -77,11 +79,16 @@ def common_time(at: Any | None, bounds: list[Any | None], described: str) -> Any
     return nw.Datetime("ns" if in_nanoseconds else "us", zones[0])
 
 
-def as_bound(bound: nw.Expr, dtype: Any | None, common: Any) -> nw.Expr:
+def as_bound(bound: nw.Expr, column: TimeColumn, common: Any) -> nw.Expr:
     """A bound in the common type. One that is finer than that type rounds up, which also changes no answer."""
-    if dtype is None:
+    if (dtype := column.dtype) is None:
         return nw.lit(None, common)
     rounded = bound.cast(common)
+    if column.is_included:
+        # Lookups leave the end out, so they get the first time after it. There is none after the last integer.
+        if common.is_integer():
+            return nw.when(rounded < 2**63 - 1).then(rounded) + 1
+        return rounded.dt.offset_by("1d" if common == nw.Date else f"1{common.time_unit}")
     if getattr(dtype, "time_unit", None) == "ns" and common.time_unit != "ns":
         return nw.when(rounded.cast(dtype) < bound).then(rounded.dt.offset_by("1us")).otherwise(rounded)
     return rounded

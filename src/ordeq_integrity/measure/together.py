@@ -23,7 +23,7 @@ def measure(checks: Sequence[Check]) -> Measured:
     started = perf_counter()
     matches, measured = _bind_all(checks)
     share_of_binding = (perf_counter() - started) / max(len(checks), 1)
-    for on_child in _grouped(matches, lambda match: match.child):
+    for on_child in grouped_by(matches, lambda match: match.child):
         started = perf_counter()
         found = _measure_child(on_child)
         seconds = share_of_binding + (perf_counter() - started) / len(on_child)
@@ -51,7 +51,7 @@ def _bind_all(checks: Sequence[Check]) -> tuple[list[Match], Measured]:
 
 def _measure_child(matches: Sequence[Match]) -> Measured:
     scanned: dict[Match, Scan | Exception] = {}
-    for alike in _grouped(matches, lambda match: where if isinstance(where := match.rule.where, str) else id(where)):
+    for alike in grouped_by(matches, lambda match: where if isinstance(where := match.rule.where, str) else id(where)):
         size = len(alike) if alike[0].child.engine.rereads_cheaply else MOST_CHECKS_IN_A_PASS
         for start in range(0, len(alike), size):
             scanned |= _scan(alike[start : start + size])
@@ -87,7 +87,7 @@ def repaired(measured: Iterable[Findings]) -> Mapping[Source, Source]:
     """What nodes receive in place of each table that a repair changes."""
     repairs = [findings for findings in measured if findings.match.rule.repairs]
     tables: dict[Source, Source] = {}
-    for on_child in _grouped(repairs, lambda findings: findings.match.child):
+    for on_child in grouped_by(repairs, lambda findings: findings.match.child):
         child = on_child[0].match.child
         with reading_table(child.name):
             tables[child] = repair.repaired_child(
@@ -100,7 +100,7 @@ def repaired(measured: Iterable[Findings]) -> Mapping[Source, Source]:
     return tables
 
 
-def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+def grouped_by(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     groups: dict[Hashable, list[Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from ordeq import Input
 
-from ordeq_integrity.errors import CheckError, DeclarationError, IntegrityError, attempt
+from ordeq_integrity.backlog.keeper import Keeper
+from ordeq_integrity.errors import DeclarationError, IntegrityError, attempt
 from ordeq_integrity.measure.source import Check, Source
+from ordeq_integrity.pipeline.delivery import delivery_of
 from ordeq_integrity.pipeline.launch import Launch
-from ordeq_integrity.pipeline.loading import load_source
+from ordeq_integrity.pipeline.loading import load_source, origin_of
 from ordeq_integrity.pipeline.orphan_outputs import OwnOutput
 from ordeq_integrity.planning.graph import Step
 from ordeq_integrity.planning.ordeq_private import AnyIO, is_in_memory
@@ -62,6 +64,7 @@ class Guard:
             ],
         )
         self._recorder = Recorder(settings.folder, run, history=settings.history)
+        self._keeper = Keeper(settings.folder, delivery_of(run, selection))
         self._report()
         # What nodes returned, the tables as checks last had them, and what nodes receive in place of an input.
         self._returned: dict[AnyIO, Any] = {}
@@ -105,16 +108,16 @@ class Guard:
                 self._recorder.store([(with_error(planned.blank, fault), None)])
             elif check := self._with_tables(planned, sources):
                 checks.append(check)
-        evaluation = evaluate(checks, self._recorder)
+        evaluation = evaluate(checks, self._recorder, None if faults else self._keeper)
         for table, source in sources.items():
-            self._sources[table] = after = evaluation.repaired.get(source, source)
+            self._sources[table] = after = evaluation.tables.get(source, source)
             if after is not source:
                 self._repaired |= {table.io: after.native} | {copy: after.engine.copy() for copy in table.copies}
         # Ordeq raises as soon as an input or an output fails, which would cut the evidence short.
         has_own_output = any(check.name in self._plan.own_outputs for check in stage.checks)
         if any(result.status == "error" or (result.stops and has_own_output) for result in self.run.results):
             self._save_to_own_outputs(stage)
-            self._stop(next(iter([*faults.values(), *evaluation.faults]), None))
+            self.stop(next(iter([*faults.values(), *evaluation.faults]), None))
 
     def _open(self, table: CheckedTable, stage: Stage, *, is_child: bool) -> Source:
         io, earlier = table.io, self._sources.get(table)
@@ -141,12 +144,22 @@ class Guard:
                 return None
             # A node that loads only some of the children leaves no parent childless, and one that loads a repaired
             # table back must find no orphans.
-            strict: dict[str, Any] = {"on_orphans": "fail", "unknown_key": None} if rule.repairs else {}
+            strict: dict[str, Any] = (
+                {"on_orphans": "fail", "unknown_key": None, "replay": False} if rule.repairs else {}
+            )
             rule = replace(rule, min_child_count=None, **strict)
         own = self._plan.own_outputs.get(blank.name)
-        blank = replace(blank, orphans_path=own.location if own else None)
+        origins = [
+            origin_of(each.name, each.io, is_current=not each.producer) for each in (planned.child, *planned.parents)
+        ]
+        blank = replace(blank, orphans_path=own.location if own else None, origins=origins)
         return Check(
-            rule, sources[planned.child], [sources[each] for each in planned.parents], blank, saves_orphans=not own
+            rule,
+            sources[planned.child],
+            [sources[each] for each in planned.parents],
+            blank,
+            saves_orphans=not own,
+            has_backlog=not planned.variant,
         )
 
     def result_of(self, name: str) -> Result:
@@ -177,7 +190,7 @@ class Guard:
     def gate(self, stage: Stage) -> list[Any]:
         """Raise if a check says stop. Otherwise give the values that the stage's node has to save."""
         if any(result.stops for result in self.run.results):
-            self._stop(None)
+            self.stop(None)
         self._log([self.result_of(check.name) for check in stage.checks if not check.variant])
         for io in (table.io for check in stage.checks for table in check.tables if not table.producer):
             # An IO that wraps this one may load it with options, which a cached frame would ignore.
@@ -187,21 +200,28 @@ class Guard:
         outputs = stage.step.node.outputs if stage.step else ()
         return [self._repaired[io] if io in children & self._repaired.keys() else self._returned[io] for io in outputs]
 
-    def _stop(self, cause: Exception | None) -> None:
-        run = self._end()
-        raise stopping_error(run) from cause
-
     def crashed(self, node: str, error: BaseException) -> None:
         self._end("crashed", [node], _in_words(error))
 
     def finish(self) -> list[Result]:
         self._log([result for result in self.run.results if result.status == "skipped"])
+        if fault := attempt(self._keeper.settle):
+            message = f"the outputs are saved, but the backlog could not be told: {cause_of(fault)}. Run this again"
+            self._end("crashed", ["the backlog"], message)
+            raise DeclarationError(message, self.run.results) from fault
         return self._end().results
+
+    def stop(self, cause: BaseException | None) -> NoReturn:
+        """End the run, as its results say that it must."""
+        run = self._end()
+        kind = IntegrityError if any(result.status == "fail" for result in run.results) else DeclarationError
+        raise kind(describe_stop(run.checks), run.results) from cause
 
     def _end(self, ending: Ending | None = None, ended_by: Sequence[str] = (), error: str | None = None) -> Run:
         """The first ending is the one that counts."""
         if self.run.ending == "unfinished":
-            self._recorder.end(ending, ended_by, error)
+            run = self._recorder.end(ending, ended_by, error)
+            attempt(self._keeper.close, has_settled=run.ending == "passed")
             self._report()
             self._release(but_in_memory=False)
         return self.run
@@ -220,11 +240,6 @@ class Guard:
         for result in () if self._plan.settings.launch else results:
             if logger.isEnabledFor(level := logging.WARNING if result.status == "warn" else logging.INFO):
                 logger.log(level, "%s", describe(result))
-
-
-def stopping_error(run: Run) -> CheckError:
-    kind = IntegrityError if any(result.status == "fail" for result in run.results) else DeclarationError
-    return kind(describe_stop(run.checks), run.results)
 
 
 def _in_words(error: BaseException) -> str:

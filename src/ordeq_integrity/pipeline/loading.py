@@ -1,6 +1,11 @@
 """Loads tables from IOs for a check, so that nodes and hooks cannot tell."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from ordeq import Input
@@ -8,6 +13,9 @@ from ordeq import Input
 from ordeq_integrity.errors import DeclarationError, reading_table
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.planning.ordeq_private import AnyIO, is_in_memory
+from ordeq_integrity.text import without_secrets
+
+_MOST_FILES_DATED = 2_000
 
 
 def load_source(name: str, io: AnyIO) -> Source:
@@ -34,3 +42,21 @@ class Quiet(Input[Any]):
         if not self.io.is_persisted:
             self.io.persist(value)
         return value
+
+
+def origin_of(name: str, io: object, *, is_current: bool = True) -> dict[str, Any]:
+    """Where a table came from, and when that last changed. A connection string may hold a password, so it stays out."""
+    path, changed = getattr(io, "path", None), None
+    if not isinstance(path, str | os.PathLike):
+        named = next(
+            (getattr(io, field) for field in ("table", "view", "name") if isinstance(getattr(io, field, None), str)),
+            None,
+        )
+        return {"table": name, "location": named and f"{type(io).__name__} {named}", "modified_at": None}
+    if "://" in str(path):
+        return {"table": name, "location": without_secrets(str(path).partition("?")[0]), "modified_at": None}
+    place = Path(path).expanduser().absolute()
+    with suppress(OSError, ValueError):
+        newest = max(each.stat().st_mtime for each in (place, *islice(place.rglob("*"), _MOST_FILES_DATED)))
+        changed = datetime.fromtimestamp(newest, UTC).isoformat() if is_current else None
+    return {"table": name, "location": str(place), "modified_at": changed}

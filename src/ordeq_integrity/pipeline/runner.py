@@ -3,7 +3,6 @@
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from types import ModuleType
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -12,11 +11,11 @@ from ordeq import NodeHook, RunHook
 from ordeq_integrity.declare.rule import no_such_option
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.pipeline.catalogs import stored_foreign_keys
-from ordeq_integrity.pipeline.guard import Guard, Plan, Settings, stopping_error
+from ordeq_integrity.pipeline.guard import Guard, Plan, Settings
 from ordeq_integrity.pipeline.launch import Launch
 from ordeq_integrity.pipeline.nodes import GuardedGraph, Role
 from ordeq_integrity.pipeline.orphan_outputs import own_output
-from ordeq_integrity.planning.ordeq_private import AnyNode, plain_run, set_name
+from ordeq_integrity.planning.ordeq_private import AnyIO, AnyNode, plain_run, set_name
 from ordeq_integrity.planning.selection import select
 from ordeq_integrity.result import Result
 from ordeq_integrity.runs import Run
@@ -77,8 +76,7 @@ def run(
     except BaseException as error:
         if (name := relay.role.saves_orphans_of) and isinstance(error, Exception) and guard.run.ending == "unfinished":
             guard.not_saved(name, error)
-            guard.finish()
-            raise stopping_error(guard.run) from error
+            guard.stop(error)
         guard.crashed(relay.role.culprit, error)
         raise
     return guard.finish()
@@ -103,7 +101,16 @@ def plan(
     for io in (*graph.readers, *graph.writers):
         if variable := planned.selection.variables.of(io):
             set_name(io, *variable)
-    return GuardedGraph(planned, partial(Guard, planned), ending="node").nodes
+    guards: list[Guard] = []
+
+    def start(stand_ins: Sequence[AnyIO]) -> Guard:
+        # Ordeq tells no node when a load or a save fails, so the last run of these nodes may still be open.
+        while guards:
+            guards.pop().crashed("an input or an output", RuntimeError("Ordeq could not load or save it"))
+        guards.append(Guard(planned, stand_ins))
+        return guards[0]
+
+    return GuardedGraph(planned, start, ending="node").nodes
 
 
 def _settings(output_dir: OutputDir, history: bool, partition: object) -> Settings:
@@ -125,15 +132,25 @@ def _plan(
             raise DeclarationError(
                 no_such_option(min(unknown), [*(run.__kwdefaults__ or ()), *OrdeqOptions.__annotations__])
             )
-        selection = select(runnables, checks, stored_foreign_keys(settings.folder), **options)
+        selection = select(runnables, checks, lambda: stored_foreign_keys(settings.folder), **options)
         # The command sees to it that some run in its program was checked.
         if not (selection.checks or selection.check_nodes or allow_unchecked or launch):
             raise DeclarationError(unchecked([result.name for result in selection.blanks], "allow_unchecked=True"))
+        if selection.graph.saves and not settings.partition:
+            _refuse_replay([check.name for check in selection.checks if check.key.replay])
         outputs = {check.name: own_output(check.name, check.orphans) for check in selection.checks if check.orphans}
     except Exception as error:
         record_refusal(settings, error)
         raise
     return Plan(selection, settings, outputs)
+
+
+def _refuse_replay(names: Sequence[str]) -> None:
+    if names:
+        raise DeclarationError(
+            f"{names[0]}: replay=True moves rows between partitions, so the run must name its own: give partition=, "
+            "--partition or ORDEQ_INTEGRITY_PARTITION"
+        )
 
 
 def record_refusal(settings: Settings, error: BaseException | str) -> None:

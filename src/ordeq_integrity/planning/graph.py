@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from graphlib import TopologicalSorter
 from typing import Any
 
 from ordeq import View
@@ -71,6 +72,13 @@ class Graph:
 
     def writers_into(self, target: object) -> set[Step]:
         return {self.writers[io] for io in self.same.overlapping(target) if io in self.writers}
+
+    def made_from(self, steps: Iterable[Step]) -> set[Step]:
+        """These steps, and all that come after them."""
+        found = set(steps)
+        for step in TopologicalSorter(self.upstream).static_order():
+            found |= set() if found.isdisjoint(self.upstream[step]) else {step}
+        return found
 
     def lineage(self, steps: Iterable[Step]) -> set[Step]:
         """These steps, and all that must run before them."""

@@ -18,6 +18,11 @@ class Needs:
         self._graph, self._checks = graph, checks
         repairs = [check for check in checks if check.repairs]
         direct = {check: [repair for repair in repairs if _changes_input(repair, check)] for check in checks}
+        # Replayed rows must pass all of their child's checks, so those are evaluated as one.
+        for replaying in (repair for repair in repairs if repair.key.replay):
+            for sibling in (check for check in checks if check.child is replaying.child and not check.variant):
+                direct[replaying].append(sibling)
+                direct[sibling].append(replaying)
         self.repairs_before = {check: _reachable(check, direct) for check in checks}
         self.steps = {
             check: graph.lineage(table.producer for table in self._tables_behind(check) if table.producer)

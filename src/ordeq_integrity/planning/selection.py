@@ -48,18 +48,19 @@ class Selection:
 def select(
     runnables: Sequence[Any],
     checks: Any,
-    stored: Mapping[ForeignKey, str],
+    stored_keys: Callable[[], Mapping[ForeignKey, str]],
     *,
     save: str = "all",
     io: Mapping[Any, Any] | None = None,
     node_filter: Callable[[AnyNode], bool] | None = None,
     context: Any = None,
 ) -> Selection:
-    """`stored` are further keys, each with its catalog's name. With no runnables, every check applies."""
+    """`stored_keys` gives further keys, with their catalog's name. With no runnables, every check applies."""
     if save not in ("all", "sinks", "none"):
         raise DeclarationError(f"save must be 'all', 'sinks' or 'none', not {save!r}")
     ordeq_graph = resolve(runnables, io=io, node_filter=node_filter, context=context)
-    collected = collect(runnables, checks)
+    # Stored checks last: they apply to the catalogs that have been imported by then.
+    collected, stored = collect(runnables, checks), stored_keys()
     keys, check_nodes = [*collected.foreign_keys, *stored], list(collected.check_nodes.values())
     declared = [table for key in keys for table in (key.child, *key.parents)]
     steps = _Steps(
@@ -144,7 +145,9 @@ class _Steps:
     @cached_property
     def _before_swaps(self) -> SameData:
         running = [node for node in self._as_written if _identity(self._swapped(node)) in self._known]
-        return SameData(io for node in running for io in (*node.inputs, *node.outputs))
+        return SameData(
+            [*(io for node in running for io in node.inputs), *(io for node in running for io in node.outputs)]
+        )
 
     def triggers(self, child: Declared, modules: Sequence[ModuleType]) -> Iterator[AnyIO]:
         """A view that no node takes exists only to be checked, so it stands for its inputs."""

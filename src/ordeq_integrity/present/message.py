@@ -61,7 +61,8 @@ def details(result: Result) -> Iterator[str]:
     if result.orphan_count and result.status != "pass":
         for origin in (each for each in result.origins[1:] if each["modified_at"]):
             changed = datetime.fromisoformat(origin["modified_at"]).astimezone()
-            yield f"{origin['table']} is {short_path(location(origin['location']))}, last changed {changed:%Y-%m-%d %H:%M}"
+            place = short_path(location(origin["location"]))
+            yield f"{origin['table']} is {place}, last changed {changed:%Y-%m-%d %H:%M}"
     if result.orphans_path and result.reasons:
         yield f"rows saved to {short_path(result.orphans_path)}"
     yield from (f"parent rows saved to {short_path(path)}" for path in result.other_paths)

@@ -6,7 +6,7 @@ import signal
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,15 @@ from ordeq_integrity.result import Location
 LOCK_WAIT_SECONDS = 30
 _PARTIAL = ".partial"
 _LONGEST_WRITE_SECONDS = 24 * 3600
+
+
+class TakenError(Exception):
+    """Another run holds the lease."""
+
+
+class Lease:
+    def confirm(self) -> None:
+        """Raise if another run may have taken it since. A lock on a disk cannot be taken."""
 
 
 class Disk:
@@ -47,6 +56,35 @@ class Disk:
     def write(self, name: str, content: bytes) -> None:
         with self.writing(name) as partial:
             partial.write_bytes(content)
+
+    def update(self, name: str, change: Callable[[bytes | None], bytes]) -> None:
+        """Replace a file by what `change` makes of it, in one step for everyone who does the same."""
+        with self._lock(f"{name}.lock", LOCK_WAIT_SECONDS):
+            content = change(self.read(name))
+            with self.writing(name) as partial, partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+
+    @contextmanager
+    def lease(self, name: str) -> Iterator[Lease]:
+        """Raises `TakenError` if a process that is still alive holds it."""
+        try:
+            lock = self._lock(name, 0).acquire()
+        except TimeoutError:
+            raise TakenError from None
+        with lock:
+            yield Lease()
+
+    def _lock(self, name: str, seconds: float) -> Any:
+        """The operating system lets go of it when its process dies."""
+        from filelock import FileLock
+
+        return FileLock(self.root / name, timeout=seconds, thread_local=False)
+
+    def for_polars(self) -> dict[str, Any]:
+        """Options with which Polars can scan a location."""
+        return {}
 
     def copy(self, name: str, to: str) -> None:
         with self.writing(to) as partial:

@@ -18,12 +18,15 @@ HISTORY = "history.db"
 REPORT = "report.html"
 # Exists while the history holds checks, so that a run notices when it cannot read them.
 STORED_CHECKS_MARKER = "has-stored-checks"
+BACKLOG = "backlog"
+# In a run: each orphan key of a check with `known=`, for `accept`.
+ACCEPTABLE = "keys"
 KINDS_OF_ROWS = ("orphans", "duplicates", "cardinality")
 
 # Our files by name, not `*`: the folder may be one that the user keeps other files in.
 _IGNORED = (
     *(".gitignore", ".*.partial", LATEST_RESULTS, REPORT, f"{HISTORY}*", STORED_CHECKS_MARKER, *KINDS_OF_ROWS),
-    *(f"{RUNS}/*Z-*", LATEST_RUN, "backlog"),
+    *(f"{RUNS}/*Z-*", LATEST_RUN, BACKLOG),
 )
 _LONGEST_FILE_NAME = 200
 

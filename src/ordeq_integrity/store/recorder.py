@@ -15,6 +15,7 @@ from ordeq_integrity.runs import Ending, Run
 from ordeq_integrity.store import run_files
 from ordeq_integrity.store.database import HistoryError
 from ordeq_integrity.store.folder import (
+    ACCEPTABLE,
     KINDS_OF_ROWS,
     LATEST_RESULTS,
     LATEST_RUN,
@@ -115,6 +116,8 @@ class Recorder:
         if findings.match.check.saves_orphans:
             files = {(name := rows_file("orphans", result.name)): findings.orphans} | files
             orphans_path = self.folder.files.locate(in_run(self.run.id, name))
+        if findings.acceptable is not None:
+            files[rows_file(ACCEPTABLE, result.name)] = findings.acceptable
         for name, rows in files.items():
             if fault := self._fault or attempt(self._write_rows, name, rows):
                 return with_error(
@@ -125,7 +128,7 @@ class Recorder:
     def _write_rows(self, name: str, rows: Any) -> None:
         with self.folder.files.writing(in_run(self.run.id, name)) as file:
             write_rows(rows, file)
-        if self._is_latest:
+        if self._is_latest and name.startswith(KINDS_OF_ROWS):
             self.folder.files.copy(in_run(self.run.id, name), name)
 
     def _add_to_history(self, saved: Sequence[tuple[Result, Findings | None]]) -> list[Result]:

@@ -39,7 +39,7 @@ def _flaws(key: ForeignKey, child: Origin, parent: Origin, parent_may_repeat: bo
     if not all(isinstance(name, str) for name in (*key.keys, *key.parent_keys)):
         yield "is on an expression"
     elif set(zip(key.keys, key.parent_keys, strict=True)) != set(zip(child.columns, parent.columns, strict=True)):
-        yield f"is on {grouped(key.keys)} = {grouped(key.parent_keys)}"
+        yield f"is on {grouped(map(str, key.keys))} = {grouped(map(str, key.parent_keys))}"
     if len(key.parents) > 1:
         yield "also accepts keys of other parents"
     if key.valid_between and not (parent.is_unique or parent_may_repeat):

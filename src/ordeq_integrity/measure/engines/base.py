@@ -22,6 +22,8 @@ Replacements: TypeAlias = Mapping[str, Mapping[int, Any]]
 
 INTERNAL = "__integrity_"
 ROW = f"{INTERNAL}row"
+# In rows that were read back from the backlog: the path of their file.
+FILE = f"{INTERNAL}file"
 
 
 def safe_name(position: int) -> str:
@@ -38,6 +40,10 @@ def literal(value: Any, dtype: Any) -> nw.Expr:
     is_text = isinstance(dtype, nw.String | nw.Categorical | nw.Enum)
     fits = isinstance(value, str) == is_text and dtype not in (nw.Unknown, nw.Categorical)
     return nw.lit(value).cast(dtype) if fits else nw.lit(value)
+
+
+class OtherColumnsError(Exception):
+    """Stored rows do not fit a table: its columns or their types have changed since."""
 
 
 class Engine(ABC):
@@ -186,6 +192,53 @@ class Engine(ABC):
     def lookup(self, keys: MemoryLookup) -> Lookup:
         """A lookup for this table among keys that are in memory."""
         return keys.joined_as(self.take_in(keys.rows))
+
+    # Keeping rows in the backlog. Unless an engine stores them itself, they are stored as Polars frames, in which a
+    # column whose name starts with INTERNAL is not the user's.
+
+    def storable(self) -> Engine:
+        """The table in the form in which it is stored. Raises if it could not be had back exactly."""
+        from ordeq_integrity.measure.engines.polars import PolarsEngine
+
+        return PolarsEngine(self.stream())
+
+    def write_parquet(self, files: Any, name: str) -> None:
+        """`files` are those of a results folder."""
+        with files.writing(name) as file:
+            self.stream().sink_parquet(file)
+
+    def read_parquet(self, files: Any, names: Sequence[str], *, labelled: bool = False) -> Any:
+        places, label = [files.locate(name) for name in names], FILE if labelled else None
+        return pl.scan_parquet(
+            places, glob=False, hive_partitioning=False, include_file_paths=label, **files.for_polars()
+        )
+
+    def layout(self) -> str:
+        return str(self.stream().collect_schema())
+
+    @abstractmethod
+    def comparable(self, stored: Engine) -> Frame:
+        """Stored rows as this table's own are once opened, and with their INTERNAL columns."""
+
+    def appended(self, stored: Engine) -> Any:
+        """The table with stored rows after its own."""
+        names = [safe_name(position) for position in range(len(self.columns))]
+        both = nw.concat([self.open([], {}, None).select(names), self.comparable(stored).select(names)])
+        return self._renamed(both.to_native(), self.columns)
+
+    def for_expressions(self, stored: Engine) -> Any:
+        """Stored rows as a table on which this table's expressions work."""
+        rows = self.comparable(stored)
+        return self._renamed(rows.to_native(), [*self.columns, *rows.columns[len(self.columns) :]])
+
+    def _in_own_order(self, stored: Engine) -> Frame:
+        """Stored rows under this table's safe names, then their INTERNAL columns."""
+        further = [name for name in stored.columns if name.startswith(INTERNAL)]
+        if differing := (set(self.columns) ^ set(stored.columns)) - set(further):
+            raise OtherColumnsError(f"only one of them has the column {min(differing)}")
+        wanted = zip([*self.columns, *further], [*map(safe_name, range(len(self.columns))), *further], strict=True)
+        rows = stored.open([], {}, None)
+        return rows.select(nw.col(safe_name(stored.columns.index(name))).alias(alias) for name, alias in wanted)
 
     # Scanning a child.
 

@@ -11,7 +11,9 @@ import narwhals.stable.v2 as nw
 import polars as pl
 from duckdb import ColumnExpression, ConstantExpression, FunctionExpression, SQLExpression
 
+from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure.engines.base import INTERNAL, ROW, Engine, Frame, wrap
+from ordeq_integrity.measure.engines.polars import PolarsEngine
 from ordeq_integrity.measure.engines.sieve import Sieve, Sifted
 
 _NOT_IN_POLARS = re.compile(r"\b(?:INTERVAL|BIT|BIGNUM|U?HUGEINT|UNION|VARIANT|TIME WITH TIME ZONE)\b")
@@ -77,6 +79,16 @@ class DuckDBEngine(Engine):
 
     def take_in(self, rows: pl.DataFrame) -> Frame:
         return wrap(self._relation(rows))
+
+    def storable(self) -> Engine:
+        if unfit := [name for name in self.columns if re.search("UNION|VARIANT", self._type_of(name))]:
+            raise DeclarationError(f"the column {unfit[0]} is {self._type_of(unfit[0])}, which Parquet cannot hold")
+        return super().storable()
+
+    def comparable(self, stored: Engine) -> Frame:
+        # In the types that Polars gives this table, from which DuckDB's own can be had back.
+        as_stored = PolarsEngine(type(self)(self.native.limit(0)).fetch())
+        return wrap(self._typed(as_stored.comparable(stored).to_native().collect()))
 
     def _typed(self, rows: pl.DataFrame) -> Any:
         """`rows`, whose first columns are this table's, in this table's types."""

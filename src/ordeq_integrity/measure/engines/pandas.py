@@ -10,6 +10,8 @@ from uuid import UUID
 import pandas as pd
 import polars as pl
 
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.measure.engines.base import Engine
 from ordeq_integrity.measure.engines.converted import ConvertedEngine
 
 
@@ -77,11 +79,49 @@ class PandasEngine(ConvertedEngine):
             frame.loc[len(frame) - 1, label] = value
         return self._indexed(frame.astype({label: dtype for label, dtype in types.items() if not frame[label].hasnans}))
 
+    def storable(self) -> Engine:
+        stored = super().storable()
+        back, own = self._restored(stored.fetch()), self._flat(self.native)
+        if changed := [label for label in own.columns if not _are_equal(back[label], own[label])]:
+            raise DeclarationError(
+                f"the column {changed[0]} holds Python objects that Parquet cannot; give it one type"
+            )
+        return stored
+
+    def appended(self, stored: Engine) -> Any:
+        own, rows = self._flat(self.native), self._restored(self._aligned(stored)[1].collect())
+        return self._indexed(pd.concat([own, rows] if len(own) else [rows], ignore_index=True))
+
+    def _restored(self, rows: pl.DataFrame) -> Any:
+        """Stored rows in this table's own types, wherever those hold them."""
+        own = self._flat(self.native)
+        return pd.DataFrame(
+            {label: self._in_type(values, own[label].dtype) for label, values in zip(own.columns, rows, strict=True)}
+        )
+
+    def _in_type(self, values: pl.Series, dtype: Any) -> Any:
+        if dtype == object:
+            return pd.Series(values.to_list(), dtype=object)
+        is_arrow = isinstance(dtype, pd.ArrowDtype)
+        converted = (
+            values.to_pandas(use_pyarrow_extension_array=True)
+            if is_arrow
+            else self._from_polars(values.to_frame()).iloc[:, 0]
+        )
+        with suppress(TypeError, ValueError):
+            if _are_equal(typed := converted.astype(dtype), converted):
+                return typed
+        return converted
+
+    def _flat(self, native: Any) -> Any:
+        """With the index's named levels as the last columns."""
+        return native.reset_index(self._levels)[[*native.columns, *self._levels]] if self._levels else native
+
     def _editable(self, native: Any, values: Mapping[int, Any]) -> tuple[Any, dict[Any, Any]]:
         """A copy with its index as columns, which can hold the values; and those values by label."""
         labels = [*native.columns, *self._levels]
         by_label = {labels[position]: value for position, value in values.items()}
-        frame = native.reset_index(self._levels) if self._levels else native.copy(deep=False)
+        frame = self._flat(native).copy(deep=False)
         for label, value in by_label.items():
             if isinstance(frame[label].dtype, pd.CategoricalDtype) and value not in frame[label].cat.categories:
                 frame[label] = frame[label].cat.add_categories([value])
@@ -91,6 +131,16 @@ class PandasEngine(ConvertedEngine):
 
     def _indexed(self, frame: Any) -> Any:
         return frame.set_index(self._levels) if self._levels else frame
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    return bool(one.equals(other.reset_index(drop=True)) or _values(one) == _values(other))
+
+
+def _values(column: Any) -> list[Any]:
+    """As Python objects that compare by value, with every kind of null as None."""
+    values = zip(column.tolist(), column.isna(), strict=True)
+    return [None if is_null else value.tolist() if hasattr(value, "tolist") else value for value, is_null in values]
 
 
 ENGINE = PandasEngine

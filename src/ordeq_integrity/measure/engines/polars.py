@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import polars as pl
 
 from ordeq_integrity.declare.rule import Sql
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.measure.engines.base import ROW, Engine, Frame, safe_name, wrap
+from ordeq_integrity.measure.engines.base import ROW, Engine, Frame, OtherColumnsError, safe_name, wrap
 from ordeq_integrity.measure.engines.sieve import MOST_CELLS_HELD, Sieve, Sifted, compact
 from ordeq_integrity.measure.lookup.by_join import Lookup
 from ordeq_integrity.measure.lookup.in_memory import MemoryLookup
@@ -122,6 +123,39 @@ class PolarsEngine(Engine):
     def height(self) -> int:
         return len(self.native) if self.in_memory else int(self.native.select(pl.len()).collect().item())
 
+    def comparable(self, stored: Engine) -> Frame:
+        rows: pl.LazyFrame = self._in_own_order(stored).to_native()
+        for position, dtype in enumerate(self.stream().collect_schema().dtypes()):
+            if (fitted := _cast_exactly(rows, safe_name(position), dtype)) is None:
+                raise OtherColumnsError(f"{self.columns[position]} is now {dtype}")
+            rows = fitted
+        return wrap(rows)
+
+    def appended(self, stored: Engine) -> Any:
+        own, rows = self._aligned(stored)
+        return self.hand_back(wrap(pl.concat([own, rows], how="vertical_relaxed")), {})
+
+    def _aligned(self, stored: Engine) -> tuple[pl.LazyFrame, pl.LazyFrame]:
+        """A text file's types follow from its values, so one day's may be too narrow for another day's rows."""
+        names = [safe_name(position) for position in range(len(self.columns))]
+        own, rows = (
+            self.stream().rename(dict(zip(self.columns, names, strict=True))),
+            self._in_own_order(stored).to_native().select(names),
+        )
+        for label, name, ours, theirs in zip(
+            self.columns, names, own.collect_schema().dtypes(), rows.collect_schema().dtypes(), strict=True
+        ):
+            if ours != theirs and not own.select(name).drop_nulls().head(1).collect().height:
+                own = own.with_columns(pl.lit(None, theirs).alias(name))
+            elif (fitted := _cast_exactly(rows, name, ours)) is not None:
+                rows = fitted
+            elif not (ours.is_numeric() and theirs.is_numeric()):
+                raise OtherColumnsError(f"{label} was {theirs}, and is now {ours}")
+        return own, rows
+
+    def for_expressions(self, stored: Engine) -> Any:
+        return stored.native
+
     def _optimizations(self, well_formed: bool) -> pl.QueryOptFlags:
         """Polars reports a CSV row with too many cells only when it parses every column."""
         return pl.QueryOptFlags(projection_pushdown=well_formed or "csv scan" not in self._plan.lower())
@@ -152,6 +186,16 @@ class PolarsEngine(Engine):
             wrap(rows) if each.is_empty() or rows.select(each.columns).equals(each) else None
             for rows, each in zip(found, suspects, strict=True)
         ]
+
+
+def _cast_exactly(rows: pl.LazyFrame, name: str, dtype: pl.DataType) -> pl.LazyFrame | None:
+    if (stored := rows.collect_schema()[name]) == dtype:
+        return rows
+    cast = pl.col(name).cast(dtype, strict=False)
+    with suppress(pl.exceptions.PolarsError):
+        if rows.select(cast.cast(stored, strict=False).eq_missing(pl.col(name)).all()).collect().item():
+            return rows.with_columns(cast)
+    return None
 
 
 def _sql(query: pl.LazyFrame, statement: str, expression: Any) -> pl.LazyFrame:

@@ -1,5 +1,6 @@
 """Spark. Only counts and bounded samples reach the driver, apart from rows that are saved as CSV."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,7 +11,7 @@ from pyspark.sql import SparkSession, functions
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.measure.engines.base import Engine, Frame, safe_name, wrap
+from ordeq_integrity.measure.engines.base import FILE, Engine, Frame, OtherColumnsError, safe_name, wrap
 
 _MOST_ROWS_STREAMED = 1_000_000
 
@@ -58,6 +59,26 @@ class SparkEngine(Engine):
     def take_in(self, rows: pl.DataFrame) -> Frame:
         return wrap(_in_session(rows, self.native.sparkSession))
 
+    def storable(self) -> Engine:
+        return self
+
+    def write_parquet(self, files: Any, name: str) -> None:
+        self.native.write.parquet(_as_url(files.locate(name)))
+
+    def read_parquet(self, files: Any, names: Sequence[str], *, labelled: bool = False) -> Any:
+        rows = self.native.sparkSession.read.parquet(*(_as_url(files.locate(name)) for name in names))
+        return rows.withColumn(FILE, functions.col("_metadata.file_path")) if labelled else rows
+
+    def layout(self) -> str:
+        return str(self.native.dtypes)
+
+    def comparable(self, stored: Engine) -> Frame:
+        rows = self._in_own_order(stored)
+        for (name, ours), (_, theirs) in zip(self.native.dtypes, rows.to_native().dtypes, strict=False):
+            if ours != theirs:
+                raise OtherColumnsError(f"{name} was {theirs}, and is now {ours}")
+        return rows
+
     def compares_exactly(self, names: Sequence[str]) -> bool:
         return all(self._types()[name] in ("tinyint", "smallint", "int", "bigint", "string", "date") for name in names)
 
@@ -65,6 +86,11 @@ class SparkEngine(Engine):
         # Spark cannot compare maps.
         parts = [functions.col(name).cast("string") if "map<" in self._types()[name] else name for name in names]
         return wrap(self.native.withColumn(alias, functions.struct(*parts)))
+
+
+def _as_url(place: object) -> str:
+    """As Hadoop spells it. A bare path would be one on the cluster's default file system."""
+    return f"file:{place}" if "://" not in str(place) else re.sub("^s3:", "s3a:", str(place))
 
 
 def _in_session(rows: pl.DataFrame, session: Any) -> Any:

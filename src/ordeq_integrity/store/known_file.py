@@ -1,0 +1,59 @@
+"""The file that `known=` names: the key's columns, and `_rows`, the most rows accepted for that key."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from ordeq_integrity.errors import DeclarationError, reading_table
+from ordeq_integrity.result import Result
+from ordeq_integrity.store.disk import replacing
+from ordeq_integrity.store.folder import ACCEPTABLE, ResultsFolder, in_run, rows_file
+from ordeq_integrity.store.rows_csv import read_rows, unescaped, write_rows
+from ordeq_integrity.text import shown
+
+MOST_ROWS = "_rows"
+
+
+def read_known(path: Path, labels: Sequence[str]) -> pl.DataFrame:
+    """The key's parts as text, blank for null, then MOST_ROWS. A missing file accepts nothing."""
+    if not path.exists():
+        return pl.DataFrame(schema=dict.fromkeys(labels, pl.String) | {MOST_ROWS: pl.Int64})
+    from ordeq_integrity.files.table import Table
+
+    with reading_table("the file of known orphans"):
+        return _typed(Table(path=path, columns=[*labels, MOST_ROWS]).load().collect(), labels, path)
+
+
+def _typed(cells: pl.DataFrame, labels: Sequence[str], path: object) -> pl.DataFrame:
+    if missing := [name for name in (*labels, MOST_ROWS) if name not in cells.columns]:
+        raise DeclarationError(
+            f"{path} has no column {shown(missing[0])}; it needs {', '.join(labels)} and {MOST_ROWS}"
+        )
+    text = cells[MOST_ROWS].cast(pl.String).str.strip_chars().replace("", None)
+    most = text.cast(pl.UInt32, strict=False).cast(pl.Int64)
+    if len(unread := text.filter(text.is_not_null() & most.is_null())):
+        raise DeclarationError(f"{path}: {MOST_ROWS} holds {shown(unread[0])}; give a whole number, or leave it blank")
+    keys = [
+        cells[label].cast(pl.String).to_frame("key").select(unescaped(pl.col("key"))).to_series() for label in labels
+    ]
+    return pl.DataFrame([*(key.fill_null("").alias(label) for key, label in zip(keys, labels, strict=True)), most])
+
+
+def accept(folder: ResultsFolder, result: Result) -> pl.DataFrame:
+    """Write a check's file from the orphan keys of its run. A key that was accepted for any number of rows stays so."""
+    if not isinstance(path := result.known_path, Path):
+        raise DeclarationError(
+            f'{result.name} has no file of known orphans; give it known="known_orphans.csv" (--known) and rerun it'
+        )
+    saved = folder.files.read(in_run(result.run_id or "", rows_file(ACCEPTABLE, result.name)))
+    if saved is None:
+        raise DeclarationError(
+            f"{result.name} was not evaluated in the run {result.run_id}, so there is nothing to accept"
+        )
+    keys, before = _typed(read_rows(saved).collect(), result.on, path), read_known(path, result.on)
+    unlimited = {row[:-1] for row in before.rows() if row[-1] is None}
+    most = pl.Series(MOST_ROWS, [None if row[:-1] in unlimited else row[-1] for row in keys.rows()], dtype=pl.Int64)
+    with replacing(path) as partial:
+        write_rows(pl.DataFrame([*(keys[label].replace("", None) for label in result.on), most]), partial)
+    return keys

@@ -1,0 +1,223 @@
+"""Rows that a run takes from the totals stay owed until they have been delivered or given up."""
+
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pytest
+from ordeq import IO, Input, node
+
+from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, run
+from ordeq_integrity.present.message import describe
+from support.engines import Engine, to_polars
+from support.pipelines import Shop, csv, written
+
+
+def load(child, parent, partition=None, *, save="all", **options):
+    """The result, and what the node received."""
+    child, received = Input(child), []
+    options = {"on": "k", "name": "fk", "on_orphans": "quarantine", "max_orphan_percent": 100} | options
+    key = ForeignKey(child, Input(parent), **options)
+    (result,) = run(
+        node(lambda rows: received.append(rows), inputs=child, outputs=IO()), checks=key, partition=partition, save=save
+    )
+    return result, received[0]
+
+
+def keys(*values):
+    return pl.DataFrame({"k": values}, schema={"k": pl.Int64})
+
+
+@pytest.mark.parametrize("repair", [{}, {"on_orphans": "unknown", "unknown_key": 0}])
+def test_a_row_is_kept_then_named_as_ready_then_delivered_by_a_rerun(engine, project, repair):
+    assert load(engine(k=[1, 9]), engine(k=[1]), "d1", **repair)[0].backlog_count == 1
+    second, _ = load(engine(k=[1]), engine(k=[1]), "d2", **repair)
+    assert second.status == "warn"
+    assert second.resolved_keys == 0
+    third, _ = load(engine(k=[1]), engine(k=[1, 9]), "d3", **repair)
+    assert "1 row of d1 now has a parent: run that partition again" in describe(third)
+    assert project.json("backlog") == [{"name": "fk", "partition": "d1", "rows": 1, "ready_rows": 1}]
+    assert project.cli("backlog", "--ready").stdout == "d1\n"
+    rerun, received = load(engine(k=[1, 9]), engine(k=[1, 9]), "d1", **repair)
+    assert rerun.status == "pass"
+    assert engine.column(received, "k") == [1, 9]
+    assert list(Path("integrity-results/backlog").glob("*.parquet")) == []
+
+
+def test_replayed_rows_move_to_the_partition_that_took_them(engine):
+    def day(name, child, parent):
+        result, received = load(engine(k=child), engine(k=parent), name, replay=True)
+        return result.replayed_count, result.backlog_count, sorted(engine.column(received, "k"))
+
+    assert day("d1", [9, 1, 9, 8], [1]) == (0, 3, [1])
+    assert day("d2", [1], [1, 9]) == (2, 1, [1, 9, 9])
+    assert day("d3", [1], [1, 9]) == (0, 1, [1])
+    assert day("d2", [1], [1, 9]) == (2, 1, [1, 9, 9])
+    # One more row like those that moved is this partition's own.
+    assert day("d1", [9, 1, 9, 8, 9], [1, 8, 9]) == (0, 0, [1, 8, 9])
+
+
+def test_with_no_partition_rows_leave_when_a_later_run_has_the_very_same(engine):
+    def day(child, amounts, parent):
+        return load(engine(k=child, amount=amounts), engine(k=parent))[0].backlog_count
+
+    assert day([9, 9, 8], [1, 1, None], [1]) == 3
+    assert day([9, 9, 8], [1, 1, None], [1]) == 3
+    assert day([9, 1], [2, 1], [1]) == 4
+    assert day([9, 8], [1, None], [8, 9]) == 2
+
+
+def test_types_come_back_exactly(engine):
+    day = pl.DataFrame(
+        {
+            "k": [9],
+            "code": ["007"],
+            "big": [2**62 + 1],
+            "price": [Decimal("1.10")],
+            "day": [date(2026, 1, 1)],
+            "at": [datetime(2026, 1, 1, 1, 2, 3, 456789)],
+            "tags": [["a", None]],
+            "blob": [b"\xff"],
+        }
+    )
+    other = day.with_columns(k=pl.lit(1, pl.Int64))
+    load(engine(day), engine(k=[1]), "d1", replay=True)
+    _, received = load(engine(other), engine(k=[1, 9]), "d2", replay=True)
+    assert to_polars(received).sort("k").equals(to_polars(engine(pl.concat([other, day]))))
+    assert to_polars(received).schema == to_polars(engine(day)).schema
+    assert to_polars(load(engine(day), engine(k=[1, 9]), "d1", replay=True)[1]).is_empty()
+
+
+def test_duckdbs_own_types_come_back_exactly():
+    database = duckdb.connect()
+    odd = (
+        f"{2**127 - 1}::hugeint h, interval 14 month i, 'infinity'::date d, uuid '{'0' * 31}1' u, 'b'::enum('a', 'b') e"
+    )
+    first, second = (database.sql(f"select {k} k, {odd}") for k in (9, 1))
+    load(first, keys(1), "d1", replay=True)
+    _, received = load(second, keys(1, 9), "d2", replay=True)
+    assert received.dtypes == first.dtypes
+    assert (
+        received.filter("k = 9").project("columns(*)::varchar").fetchall()
+        == first.project("columns(*)::varchar").fetchall()
+    )
+
+
+def test_a_pandas_index_and_categories_come_back():
+    def day(key):
+        return pd.DataFrame({"k": [key], "size": pd.Categorical(["s"], ["s", "m"]), "id": [f"o{key}"]}).set_index("id")
+
+    load(day(9), keys(1), "d1", replay=True)
+    pd.testing.assert_frame_equal(load(day(1), keys(1, 9), "d2", replay=True)[1], pd.concat([day(1), day(9)]))
+
+
+def test_rows_that_cannot_be_kept_stop_the_run_before_any_node():
+    with pytest.raises(DeclarationError, match="the column odd holds Python objects"):
+        load(pd.DataFrame({"k": [8, 9, 1], "odd": [1, "a", 2]}), keys(1), "d1")
+
+
+def test_a_day_whose_types_were_inferred_more_narrowly_takes_the_rows():
+    load(pl.DataFrame({"k": [9], "amount": [3.5], "note": [7]}), keys(1), "d1", replay=True)
+    today = pl.DataFrame({"note": pl.Series([None], dtype=pl.String), "amount": [2], "k": [1]})
+    assert load(today, keys(1, 9), "d2", replay=True)[1].rows() == [(None, 2.0, 1), (7, 3.5, 9)]
+
+
+def test_rows_that_lack_a_new_column_are_not_replayed():
+    load(keys(9), keys(1), "d1", replay=True)
+    result, received = load(keys(1).with_columns(new=1), keys(1, 9), "d2", replay=True)
+    assert received.height == 1
+    assert "run that partition again" in describe(result)
+
+
+def test_a_corrected_source_stops_until_its_old_rows_have_left_the_other_output():
+    def day(name, key, amount):
+        return load(
+            pl.DataFrame({"k": [key], "amount": [amount]}),
+            keys(1) if name == "d0" else keys(1, 9),
+            name.replace("d0", "d1"),
+            replay=True,
+        )[1].rows()
+
+    day("d0", 9, 5)
+    assert day("d2", 1, 1) == [(1, 1), (9, 5)]
+    for _ in range(2):
+        with pytest.raises(DeclarationError, match="would count twice. Run d2 again"):
+            day("d1", 9, 6)
+    assert day("d2", 1, 1) == [(1, 1)]
+    assert day("d1", 9, 6) == [(9, 6)]
+
+
+def test_moved_rows_stay_moved_when_the_check_no_longer_repairs():
+    load(keys(1, 9), keys(1), "d1", replay=True)
+    load(keys(1), keys(1, 9), "d2", replay=True)
+    assert load(keys(1, 9), keys(1, 9), "d1", on_orphans="fail")[1]["k"].to_list() == [1]
+
+
+def test_a_pending_row_fails_a_later_run_once_it_has_aged(project):
+    def day(name, key, grace):
+        child = keys(key).with_columns(at=datetime.now(UTC) - timedelta(hours=1) * (key == 9))
+        return load(child, keys(1), name, on_orphans="fail", max_orphan_percent=None, at="at", grace=grace)[0]
+
+    assert day("d1", 9, timedelta(hours=2)).pending_count == 1
+    assert day("d2", 1, timedelta(hours=2)).status == "warn"
+    with pytest.raises(IntegrityError, match="1 pending row of earlier runs outlived the grace period"):
+        day("d3", 1, timedelta(minutes=30))
+    assert project.json("backlog", "fk", "--drop", "--partition", "d1") == {"dropped": 1}
+    assert day("d3", 1, timedelta(minutes=30)).status == "pass"
+
+
+def test_a_dry_run_or_a_failed_one_owes_and_settles_nothing(project):
+    load(keys(1, 9), keys(1), "d1", replay=True)
+    load(keys(1, 8), keys(1, 9), "d2", save="none", replay=True)
+    load(keys(1, 9), keys(1, 9), "d1", save="none")
+    with pytest.raises(IntegrityError):
+        load(keys(7, 9), keys(1, 9), "d1", max_orphan_percent=0)
+    assert project.json("backlog") == [{"name": "fk", "partition": "d1", "rows": 1, "ready_rows": 1}]
+
+
+def test_replay_needs_a_quarantine_and_a_partition():
+    with pytest.raises(DeclarationError, match="needs on_orphans='quarantine'"):
+        load(keys(1), keys(1), "d1", on_orphans="warn", replay=True)
+    with pytest.raises(DeclarationError, match="must name its own"):
+        load(keys(1), keys(1), replay=True)
+
+
+def test_a_key_that_is_an_expression_is_tried_too():
+    engine = Engine("duckdb")
+    options = {"on": duckdb.SQLExpression("k + 1"), "parent_on": "k", "replay": True}
+    load(engine(k=[0, 8]), engine(k=[1]), "d1", **options)
+    assert engine.column(load(engine(k=[0]), engine(k=[1, 9]), "d2", **options)[1], "k") == [0, 8]
+
+
+def test_a_rerun_of_some_of_the_nodes_settles_only_theirs(project):
+    nodes = """
+        from ordeq import node
+        from ordeq_polars import PolarsEagerCSV as CSV
+        from ordeq_integrity import ForeignKey
+        orders = CSV(path="orders.csv")
+        fk = ForeignKey(orders, CSV(path="products.csv"), on="k", on_orphans="quarantine")
+        @node(inputs=orders, outputs=CSV(path="one.csv"))
+        def one(rows):
+            return rows
+        @node(inputs=orders, outputs=CSV(path="two.csv"))
+        def two(rows):
+            return rows
+    """
+    project.write({"marts.py": nodes, "orders.csv": "k\n1\n9\n", "products.csv": "k\n1\n"})
+    run("marts", partition="d1")
+    csv("products", k=[1, 9])
+    assert run("marts:one", partition="d1")[0].backlog_count == 1
+    assert run("marts:two", partition="d1")[0].backlog_count == 0
+
+
+def test_a_damaged_ledger_stops_the_run():
+    shop = Shop(on_orphans="quarantine")
+    shop.run(history=False)
+    Path("total.csv").unlink()
+    Path("integrity-results/backlog/ledger.json").write_text("{")
+    with pytest.raises(DeclarationError, match="no telling which rows are owed"):
+        shop.run()
+    assert written("total") == []
