@@ -7,7 +7,7 @@ from pathlib import Path
 
 import catalog
 from ordeq_integrity import DeclarationError, IntegrityError, run
-from pipelines import revenue
+from pipelines import daily, revenue
 
 
 def main() -> int:
@@ -21,12 +21,17 @@ def main() -> int:
         const=catalog.DATA / "orders_s04.csv",
         help="use store S04's batch, which has an unknown product",
     )
-    orders = parser.parse_args().orders
+    batch.add_argument("--days", action="store_true", help="load four days, with a product that arrives late")
+    arguments = parser.parse_args()
+    orders = arguments.orders
 
     logging.basicConfig(format="%(message)s", stream=sys.stdout)
     logging.getLogger("ordeq_integrity").setLevel(logging.INFO)
     logging.getLogger("ordeq.preview").setLevel(logging.ERROR)
     catalog.OUTPUT.mkdir(exist_ok=True)
+    if arguments.days:
+        daily.main()
+        return 0
     try:
         run(revenue, io={catalog.orders: catalog.orders_in(orders)} if orders else None)
     except (IntegrityError, DeclarationError, ValueError) as error:

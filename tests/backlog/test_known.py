@@ -30,6 +30,7 @@ def test_accepting_turns_a_failure_into_a_pass_and_a_new_key_fails_again(engine,
     assert FILE.read_text() == "k,_rows\n,1\n'=x,1\nb,2\n"
     passed = result_of(engine(k=old), parent)
     assert (passed.status, passed.known_count, passed.orphan_count) == ("pass", 4, 0)
+    assert (passed.open_keys, passed.gone_keys) == (3, 0)
     assert set(saved_orphans("fk")["_reason"]) == {"known"}
     assert result_of(engine(k=[*old, "new"]), parent).orphan_sample == [{"k": "new"}]
     assert result_of(engine(k=[*old, "b"]), parent).orphan_sample_rows == [3]

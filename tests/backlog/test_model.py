@@ -93,7 +93,7 @@ class Model:
             assert due - set(in_outputs) - owed_ids(table, output_dir) == set()
 
     def check_that_all_arrives(self, **options):
-        self.parents = dict.fromkeys(self.parents, list(PARENTS))
+        self.parents = {name: list(PARENTS) for name in self.parents}
         self.write_parents()
         for day in self.days * 3:
             self.run(day, **options)

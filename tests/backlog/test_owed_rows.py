@@ -144,7 +144,7 @@ def test_a_corrected_source_stops_until_its_old_rows_have_left_the_other_output(
     day("d0", 9, 5)
     assert day("d2", 1, 1) == [(1, 1), (9, 5)]
     for _ in range(2):
-        with pytest.raises(DeclarationError, match="would count twice. Run d2 again"):
+        with pytest.raises(DeclarationError, match=r"would count twice\. Run d2 again"):
             day("d1", 9, 6)
     assert day("d2", 1, 1) == [(1, 1)]
     assert day("d1", 9, 6) == [(9, 6)]

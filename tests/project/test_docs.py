@@ -32,15 +32,29 @@ def test_python(clone, blocks):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("blocks", pages_with("sh"))
-def test_shell(clone, blocks):
-    script = "\n".join(block for block in blocks if "ordeq-integrity " in block)
-    # Status 1 from our command is a failed check, which several examples show.
-    strict = "trap 'status=$?; [ $status = 1 ] || { kill $(jobs -p); exit $status; }' ERR\n"
+def run_shell(blocks):
+    """Each command must exit with 0, or with the status that its comment gives."""
+    script = "\n".join(block for block in blocks if not re.search(r"\bmake |pip install", block))
+    script = re.sub(r"(?m)^(.*?) +# exits with (\d)$", r"status=0; \1 || status=$?; test $status = \2", script)
+    strict = "set -eo pipefail; trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "NO_PROXY": "127.0.0.1"}
-    done = subprocess.run(["bash", "-c", f"{strict}{script}\nexit 0"], env=environment, capture_output=True, text=True)
-    assert (done.returncode, "Traceback" in done.stderr, bool(done.stdout)) == (0, False, True), done.stderr
+    done = subprocess.run(["bash", "-xc", strict + script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert "Traceback" not in done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("blocks", [each for each in pages_with("sh") if each.id != "tutorial.md"])
+def test_shell(clone, blocks):
+    run_shell(blocks)
+
+
+def test_the_tutorial_prints_what_it_shows():
+    page = (ROOT / "docs/tutorial.md").read_text()
+    printed = re.sub(r"runs/[^/]+", "runs/RUN_ID", run_shell(re.findall(r"(?ms)^```sh\n(.*?)^```", page)))
+    shown = [line for block in re.findall(r"(?ms)^```text\n(.*?)^```", page) for line in block.splitlines()]
+    assert [line for line in shown if line.strip() != "..." and line not in printed] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,6 +1,7 @@
 """`python -m pipelines`."""
 
 import os
+import re
 from pathlib import Path
 
 import polars as pl
@@ -36,7 +37,15 @@ def test_the_bad_batch_stops_it_with_the_message_that_the_readme_shows(example):
     assert pl.read_csv("integrity-results/orphans/orders_product.csv").select("order_id", "product_id").rows() == [
         ("ORD-9508", "P099")
     ]
-    assert done.stderr.strip().split("\n\n")[0] in (ROOT / "README.md").read_text()
+    # Apart from the run's id, and where and when the parent was written.
+    said = re.sub(r"runs/[^/]+", "runs/RUN_ID", re.sub(r"  dim_product is .*\n", "", done.stderr))
+    assert said.strip().split("\n\n")[0] in (ROOT / "README.md").read_text()
+
+
+def test_the_days_fill_the_backlog_and_then_reconcile(example):
+    days = re.findall(r"So far (\S+) was sold, (\S+) is published, and (\d+) rows", example("--days").stdout)
+    assert [owed for _, _, owed in days] == ["0", "2", "3", "0"]
+    assert [sold == published for sold, published, _ in days] == [True, False, False, True]
 
 
 @pytest.mark.parametrize(

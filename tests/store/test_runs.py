@@ -93,7 +93,7 @@ def test_sigterm_during_a_write_leaves_no_partial_file(project):
         import os, signal, polars
         from ordeq_integrity.cli import main
         sink = polars.LazyFrame.sink_csv
-        polars.LazyFrame.sink_csv = lambda *args, **options: [sink(*args, **options), os.kill(os.getpid(), signal.SIGTERM)]
+        polars.LazyFrame.sink_csv = lambda *args, **more: [sink(*args, **more), os.kill(os.getpid(), signal.SIGTERM)]
         main()
     """
     Shop()

@@ -37,6 +37,8 @@ class Findings:
     reasons: Mapping[str, int]
     keys: KeyCounts
     pending_keys: KeyCounts
+    # With the known ones, which the history follows too.
+    followed_keys: KeyCounts
     # Those of the check's earlier keys that have a parent now.
     arrived: frozenset[str]
     duplicates: ParentFindings
@@ -94,6 +96,9 @@ def findings_of(match: Match, scan: Scan, scans: Mapping[Match, Scan]) -> Findin
         reasons=reasons,
         keys=keys,
         pending_keys=pending_keys,
+        followed_keys=_count_keys(match, scan, orphans, reasons, set(reasons) - {PENDING})
+        if KNOWN in reasons
+        else keys,
         arrived=_arrived(match),
         duplicates=duplicates(match),
         cardinality=cardinality(match, kept_children(match, scans)) if match.rule.bounds_children else None,

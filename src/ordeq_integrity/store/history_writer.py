@@ -74,8 +74,8 @@ def _add(database: sqlite3.Connection, result: Result, findings: Findings | None
 
 def _follow_keys(database: sqlite3.Connection, check: sqlite3.Row, result: Result, findings: Findings) -> Result:
     values = {"check": check["id"], "now": timestamp(result.checked_at), "most": MOST_KEYS_KEPT}
-    keys = _encoded(findings.keys.commonest.drop(ROWS).rows() if findings.keys.distinct else [])
-    comparable, capped = _is_comparable(check, result), findings.keys.distinct > len(keys)
+    keys = _encoded(findings.followed_keys.commonest.drop(ROWS).rows() if findings.followed_keys.distinct else [])
+    comparable, capped = _is_comparable(check, result), findings.followed_keys.distinct > len(keys)
     if not comparable:
         database.execute("DELETE FROM orphan_keys WHERE check_id = :check", values)
     before = {row[0] for row in database.execute(f"SELECT key FROM orphan_keys WHERE {_OPEN}", values)}
@@ -114,7 +114,9 @@ def _follow_keys(database: sqlite3.Connection, check: sqlite3.Row, result: Resul
             result,
             new_keys=len(new),
             new_sample=_sample(result, new),
-            orphan_sample_is_new=[key not in before for key in keys[:_SAMPLE_SIZE]],
+            orphan_sample_is_new=[
+                key not in before for key in _encoded([tuple(key.values()) for key in result.orphan_sample])
+            ],
         )
     return result if capped else replace(result, gone_keys=len(gone), gone_sample=_sample(result, gone))
 

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from ordeq_integrity.declare.rule import Sql
-from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.errors import DeclarationError, attempt
 from ordeq_integrity.measure.engines.base import ROW, Engine, Frame, OtherColumnsError, safe_name, wrap
 from ordeq_integrity.measure.engines.sieve import MOST_CELLS_HELD, Sieve, Sifted, compact
 from ordeq_integrity.measure.lookup.by_join import Lookup
@@ -204,6 +204,9 @@ def _sql(query: pl.LazyFrame, statement: str, expression: Any) -> pl.LazyFrame:
         raise DeclarationError("this table needs a Polars or Narwhals expression, or SQL text")
     # Without the brackets, a stray word at the end would be taken for an alias.
     statement = statement.format(f"({expression}\n)")
-    # Comparing text with a number is only refused once the query runs.
+    # A statement would take the 1 of `k = 1` for text, and so pass over "01". An expression refuses it.
+    refusal = attempt(query.clear().select(pl.sql_expr(f"({expression}\n)")).collect)
+    if isinstance(refusal, Exception) and "string with numeric" in str(refusal):
+        raise refusal
     query.clear().sql(statement).collect()
     return query.sql(statement)

@@ -1,0 +1,52 @@
+"""Four days of orders with a product that arrives late. `python -m pipelines --days` runs them."""
+
+import shutil
+from pathlib import Path
+
+import polars as pl
+from ordeq_polars import PolarsEagerCSV
+
+import catalog
+from ordeq_integrity import ForeignKey, Result, run
+from pipelines import revenue
+
+DAYS = catalog.DATA / "days"
+OUTPUT = catalog.OUTPUT / "days"
+
+
+def load(day: str) -> Result:
+    """One day's run, as a scheduler would start it. The node is the one that the whole example uses."""
+    key = ForeignKey(
+        catalog.orders,
+        catalog.dim_product,
+        on="product_id",
+        name="orders_product",
+        on_orphans="quarantine",
+        replay=True,
+    )
+    todays = {
+        catalog.orders: catalog.orders_in(DAYS / f"orders_{day}.csv"),
+        catalog.dim_product: catalog.table(_products_on(day), "product_id"),
+        catalog.revenue_by_category: PolarsEagerCSV(path=OUTPUT / f"revenue_{day}.csv"),
+    }
+    return run(revenue.by_category, checks=key, io=todays, partition=day, output_dir=OUTPUT / "integrity-results")[0]
+
+
+def _products_on(day: str) -> Path:
+    newer = DAYS / f"dim_product_{day}.csv"
+    return newer if newer.exists() else catalog.DATA / "dim_product.csv"
+
+
+def main() -> None:
+    # From the start each time, and in a results folder of its own.
+    shutil.rmtree(OUTPUT, ignore_errors=True)
+    OUTPUT.mkdir(parents=True)
+    days = sorted(path.stem.removeprefix("orders_") for path in DAYS.glob("orders_*.csv"))
+    prices = pl.read_csv(_products_on(days[-1]))
+    for count, day in enumerate(days, start=1):
+        print(f"\n== {day}")
+        owed = load(day).backlog_count
+        orders = pl.read_csv([DAYS / f"orders_{each}.csv" for each in days[:count]])
+        sold = orders.join(prices, on="product_id").select(revenue.AMOUNT).item()
+        published = pl.read_csv(OUTPUT / "revenue_*.csv")["revenue"].sum()
+        print(f"So far {sold:.2f} was sold, {published:.2f} is published, and {owed} rows are in the backlog.")
