@@ -5,18 +5,19 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
+from ordeq_integrity.present.progress import progress as progress
 from ordeq_integrity.text import printable
 
 if TYPE_CHECKING:
     from ordeq_integrity.result import Result
+    from ordeq_integrity.runs import Run
 
 FAILED, ERROR = 1, 2
 _COLOURS = {"pass": "blue", "warn": "yellow", "fail": "red", "error": "magenta"}
@@ -38,15 +39,21 @@ def print_result(result: Result, *, err: bool = False) -> None:
     typer.echo(f"{typer.style(status, fg=colour, bold=True)} {rest}", err=err or result.status == "error")
 
 
-def finish(results: Sequence[Result], document: object | None, junit: Path | None, errors: Sequence[str] = ()) -> int:
+def finish(
+    results: Sequence[Result],
+    document: object | None,
+    junit: Path | None,
+    errors: Sequence[str] = (),
+    runs: Sequence[Run] = (),
+) -> int:
     """Print a run's results, or `document` as JSON in their place, and give the exit status.
 
-    `errors` are those that belong to no check.
+    `errors` are those that belong to no check. JUnit also says how each of `runs` ended.
     """
     from ordeq_integrity.present.message import tally
 
     if junit:
-        errors = [*errors, *_write_junit(results, errors, junit)]
+        errors = [*errors, *_write_junit(results, errors, runs, junit)]
     try:
         for result in results:
             if document is None or result.error:
@@ -64,13 +71,13 @@ def finish(results: Sequence[Result], document: object | None, junit: Path | Non
     return FAILED if "fail" in statuses else ERROR if errors or "error" in statuses else 0
 
 
-def _write_junit(results: Sequence[Result], errors: Sequence[str], path: Path) -> list[str]:
+def _write_junit(results: Sequence[Result], errors: Sequence[str], runs: Sequence[Run], path: Path) -> list[str]:
     from ordeq_integrity.present.junit import junit_xml
     from ordeq_integrity.store.disk import replacing
 
     try:
         with replacing(path) as partial:
-            partial.write_bytes(junit_xml(results, errors))
+            partial.write_bytes(junit_xml(results, errors, runs))
     except OSError as error:
         return [f"{path} could not be written: {error}"]
     return []
@@ -98,18 +105,3 @@ def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
     return "" if value is None else f"{value:,}" if isinstance(value, int) else printable(str(value))
-
-
-@contextmanager
-def progress(doing: str) -> Iterator[Callable[[str], None]]:
-    """On a terminal, shows what is being done and for how long. Gives a function that changes the text."""
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as shown:
-        task = shown.add_task(printable(doing))
-        yield lambda text: shown.update(task, description=printable(text))

@@ -5,11 +5,12 @@ from ordeq_integrity.cli.output import print_json, progress
 
 
 def report(run_id: WhichRun = None, partition: WhichPartition = None, out: Out = None, as_json: Json = False) -> None:
-    """Write report.html in the results folder.
+    """Write report.html, a page about one run, in the results folder.
 
     \b
-    Example:
-      ordeq-integrity report --out integrity-results
+    Examples:
+      ordeq-integrity report
+      ordeq-integrity report --partition 2026-12-03
     """
     from ordeq_integrity.present.message import short_path
     from ordeq_integrity.present.report import write_report

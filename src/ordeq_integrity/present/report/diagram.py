@@ -1,9 +1,10 @@
 """Places the tables and their keys. Graphviz sees only numbered boxes, never users' text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pygraphviz import AGraph
+from rich.cells import cell_len
 
 from ordeq_integrity.result import Result
 from ordeq_integrity.text import printable
@@ -16,6 +17,7 @@ _POINTS_PER_INCH = 72
 
 @dataclass(frozen=True)
 class Box:
+    name: str
     label: str
     x: float
     y: float
@@ -41,24 +43,28 @@ class Diagram:
     keys: list[Key]
 
 
-def lay_out(results: Sequence[Result]) -> Diagram:
-    graph = AGraph(directed=True, strict=False, rankdir="LR", nodesep=0.12, ranksep=0.55, nslimit=5, mclimit=0.5)
+def lay_out(results: Mapping[int, Result]) -> Diagram:
+    """`results` are by their place in the report."""
+    graph = AGraph(directed=True, strict=False, rankdir="LR", nodesep=0.12, ranksep=0.4, nslimit=5, mclimit=0.5)
     graph.node_attr.update(shape="box", fixedsize=True, label="")
     graph.edge_attr.update(arrowhead="none")
+    texts: dict[str, tuple[str, str]] = {}
     labels: dict[str, str] = {}
 
-    def add_box(label: str, height: int) -> str:
-        node, label = str(len(labels)), printable(label)
-        labels[node] = label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
-        width = len(labels[node]) * _CHARACTER_WIDTH + 22
+    def add_box(name: str, height: int, margin: int) -> str:
+        if name not in labels:
+            label = _shortened(printable(name))
+            labels[name] = f"{label} ({len(labels)})" if label in labels.values() else label
+        texts[node := str(len(texts))] = name, labels[name]
+        width = cell_len(labels[name]) * _CHARACTER_WIDTH + margin
         graph.add_node(node, width=width / _POINTS_PER_INCH, height=height / _POINTS_PER_INCH)
         return node
 
-    names = dict.fromkeys(name for result in results for name in (result.child, *result.parents))
-    tables = {name: add_box(name, 36) for name in names}
-    # Two characters are left for the status sign.
-    keys = [add_box(f"  {', '.join(result.on)}", 22) for result in results]
-    for key, result in zip(keys, results, strict=True):
+    names = dict.fromkeys(name for result in results.values() for name in (result.child, *result.parents))
+    tables = {name: add_box(name, 32, margin=20) for name in names}
+    # The wider margin is for the status sign.
+    keys = [add_box(", ".join(result.on), 22, margin=36) for result in results.values()]
+    for key, result in zip(keys, results.values(), strict=True):
         graph.add_edge(tables[result.child], key)
         graph.add_edges_from((key, tables[parent]) for parent in result.parents)
     graph.layout(prog="dot")
@@ -67,7 +73,7 @@ def lay_out(results: Sequence[Result]) -> Diagram:
         placed = graph.get_node(node).attr
         x, y = map(float, placed["pos"].split(","))
         width, height = (float(placed[side]) * _POINTS_PER_INCH for side in ("width", "height"))
-        return Box(labels[node].strip(), x - width / 2, y - height / 2, width, height)
+        return Box(*texts[node], x - width / 2, y - height / 2, width, height)
 
     def curve(edge: tuple[str, str]) -> str:
         start, *rest = graph.get_edge(*edge).attr["pos"].replace("\\\n", "").split()
@@ -80,6 +86,12 @@ def lay_out(results: Sequence[Result]) -> Diagram:
             from_child=curve((tables[result.child], key)),
             to_parents=[curve((key, tables[parent])) for parent in result.parents],
         )
-        for index, (key, result) in enumerate(zip(keys, results, strict=True))
+        for key, (index, result) in zip(keys, results.items(), strict=True)
     ]
     return Diagram(width, height, [box(node) for node in tables.values()], placed)
+
+
+def _shortened(name: str) -> str:
+    """Long names tend to differ at their ends."""
+    half = _LONGEST_LABEL // 2
+    return name if len(name) <= _LONGEST_LABEL else f"{name[:half]}…{name[1 - half :]}"

@@ -1,40 +1,53 @@
-"""A check's orphans over its recent runs, measured against its limit."""
+"""A check's orphans over its recent runs, each against the limit that it had then."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
+from fractions import Fraction
+from itertools import count
 
 from ordeq_integrity.result import Result
-from ordeq_integrity.text import counted, percent
+from ordeq_integrity.store.database import HistoryError
+from ordeq_integrity.store.history import History
 
-RUNS_SHOWN = 30
+_RUNS_SHOWN = 30
 
 
 @dataclass(frozen=True)
-class Trend:
-    # Oldest first. Heights are shares of the chart's.
-    bars: list[tuple[Result, float]]
-    limit_height: float | None
-    limit: str
-    highest: str
+class Point:
+    result: Result
+    # In rows. A run that gave no count has neither.
+    orphans: int | None
+    limit: int | None
 
 
-def trend_of(latest: Result, newest_first: Sequence[Result]) -> Trend | None:
-    """Only runs of the same declaration are compared."""
-    runs = list(takewhile(lambda run: run.fingerprint == latest.fingerprint, newest_first))[::-1]
-    if not runs:
-        return None
-    in_percent = latest.max_orphan_count is None and latest.max_orphan_percent is not None
-    limit = latest.max_orphan_percent if in_percent else latest.max_orphan_count
-    values = [run.orphan_percent if in_percent else run.orphan_count for run in runs]
-    top = max(*values, limit or 0) or 1
+def trend_of(result: Result, history: History) -> list[Point]:
+    """Newest first, from this run back. Empty if there is no earlier one."""
+    runs: dict[object, Result] = {result.run_id: result}
+    for earlier in _newest_first(result, history):
+        if earlier.checked_at >= result.checked_at:
+            continue
+        if (earlier.on, earlier.parent_on) != (result.on, result.parent_on):
+            break
+        runs.setdefault(earlier.run_id or earlier.checked_at, earlier)
+        if len(runs) == _RUNS_SHOWN:
+            break
+    return [_point(each) for each in runs.values()] if len(runs) > 1 else []
 
-    def in_words(value: float) -> str:
-        return percent(value) if in_percent else counted(int(value), "row")
 
-    return Trend(
-        bars=[(run, value / top) for run, value in zip(runs, values, strict=True)],
-        limit_height=None if limit is None else limit / top,
-        limit="no limit" if limit is None else f"limit {in_words(limit)}",
-        highest=in_words(max(values)),
-    )
+def _newest_first(result: Result, history: History) -> Iterator[Result]:
+    with suppress(HistoryError):
+        for offset in count(step=_RUNS_SHOWN):
+            page = history.results(f"{result.module or ''}:{result.name}", limit=_RUNS_SHOWN, offset=offset)
+            yield from page
+            if len(page) < _RUNS_SHOWN:
+                return
+
+
+def _point(result: Result) -> Point:
+    if result.status in ("error", "skipped"):
+        return Point(result, None, None)
+    limits = [] if result.max_orphan_count is None else [result.max_orphan_count]
+    if result.max_orphan_percent is not None:
+        limits.append(Fraction(str(result.max_orphan_percent)) * result.total_child_rows // 100)
+    return Point(result, result.orphan_count, min(limits, default=None))

@@ -1,0 +1,50 @@
+"""Shows on a terminal that slow work is still going on. Quick work, and a pipe, see nothing."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ordeq_integrity.text import printable
+
+_QUIET_SECONDS = 2
+# The terminal has one line for it, which the outermost work keeps.
+_line = threading.Lock()
+
+
+@contextmanager
+def progress(doing: str) -> Iterator[Callable[[str], None]]:
+    """Gives a function that changes the text."""
+    if not (sys.stderr and sys.stderr.isatty() and _line.acquire(blocking=False)):
+        yield lambda _: None
+        return
+    texts, done = [doing], threading.Event()
+    watcher = threading.Thread(target=_show, args=(texts, done), daemon=True)
+    try:
+        watcher.start()
+        yield texts.append
+    finally:
+        done.set()
+        _line.release()
+        watcher.join()
+
+
+def _show(texts: list[str], done: threading.Event) -> None:
+    started = time.monotonic()
+    if done.wait(_QUIET_SECONDS):
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    spinner, console = Spinner("dots"), Console(stderr=True)
+    with Live(
+        spinner, console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+    ) as live:
+        # A job that is killed would leave the cursor hidden.
+        console.show_cursor()
+        while not done.wait(0.1):
+            spinner.update(text=Text(f"{printable(texts[-1])} ({time.monotonic() - started:.0f} s)"))
+            live.refresh()

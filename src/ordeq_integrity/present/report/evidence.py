@@ -1,0 +1,90 @@
+"""What a check found, as tables: its keys, and the first rows of each file that it saved."""
+
+import json
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from pathlib import Path
+from urllib.parse import quote
+
+import polars as pl
+
+from ordeq_integrity.errors import attempt
+from ordeq_integrity.result import KNOWN, PENDING, Key, Location, Result
+from ordeq_integrity.runs import Run
+from ordeq_integrity.store.folder import ResultsFolder
+from ordeq_integrity.store.saved_rows import SavedRows
+from ordeq_integrity.text import counted, grouped, shown
+
+_SAMPLE_ROWS = 5
+_TITLES = {"duplicates": "Parent rows that share a key", "cardinality": "Parents with too few or too many children"}
+
+
+@dataclass(frozen=True)
+class ListedKey:
+    text: str
+    # Empty where there is no earlier run to compare with.
+    state: str
+    rows: int | None = None
+    hint: str | None = None
+
+
+@dataclass(frozen=True)
+class SavedFile:
+    title: str
+    path: Location
+    # From the page, for a file in the results folder.
+    link: str | None = None
+    rows: pl.DataFrame | None = None
+
+
+def keys_of(result: Result) -> list[ListedKey]:
+    states = ["new" if is_new else "open" for is_new in result.orphan_sample_is_new[: len(result.orphan_sample)]]
+    orphans = zip_longest(result.orphan_sample, states, result.orphan_sample_rows, result.orphan_sample_hints)
+    others = {"pending": result.pending_sample, "resolved": result.resolved_sample, "gone": result.gone_sample}
+    # A new key may be too rare to be among the commonest.
+    rare = [key for key in result.new_sample if key not in result.orphan_sample]
+    return [
+        *(ListedKey(_in_full(key), state or "", rows, hint) for key, state, rows, hint in orphans),
+        *(ListedKey(_in_full(key), state) for state, keys in ({"new": rare} | others).items() for key in keys),
+    ]
+
+
+def _in_full(key: Key) -> str:
+    """Keys that are cut short may look alike."""
+    return grouped(
+        json.dumps(part, ensure_ascii=False) if isinstance(part, str) else shown(part) for part in key.values()
+    )
+
+
+def files_of(result: Result, run: Run, folder: ResultsFolder) -> list[SavedFile]:
+    titles = {path: _TITLES.get(Path(path).parent.name, "Parent rows") for path in result.other_paths}
+    if result.orphans_path and result.reasons:
+        titles = {result.orphans_path: f"{counted(sum(result.reasons.values()), 'row')} of {result.child}"} | titles
+    return [_file(title, path, result, run, folder) for path, title in titles.items()]
+
+
+def _file(title: str, path: Location, result: Result, run: Run, folder: ResultsFolder) -> SavedFile:
+    saved = SavedRows.at(path, result, folder)
+    if saved is None or _is_overwritten(saved, run):
+        return SavedFile(title, path)
+    rows = (
+        attempt(_of_each_reason, saved, result) if path == result.orphans_path else attempt(saved.first, _SAMPLE_ROWS)
+    )
+    within = str(saved.path).removeprefix(str(folder.location)).replace("\\", "/").lstrip("/")
+    link = f"./{quote(within)}" if saved.is_escaped else None
+    return SavedFile(title, saved.path, link, None if isinstance(rows, Exception) else rows)
+
+
+def _is_overwritten(saved: SavedRows, run: Run) -> bool:
+    """Every run saves to a user's own output, so that may hold a later one's rows."""
+    if saved.is_escaped or not isinstance(saved.path, Path):
+        return False
+    return run.ended_at is None or saved.path.stat().st_mtime > run.ended_at.timestamp()
+
+
+def _of_each_reason(saved: SavedRows, result: Result) -> pl.DataFrame:
+    """So that many accepted rows never hide the few that failed."""
+    if len(result.reasons) == 1:
+        return saved.first(_SAMPLE_ROWS)
+    reasons = sorted(result.reasons, key=lambda reason: reason in (KNOWN, PENDING))
+    return pl.concat(replace(saved, frame=saved.frame.filter(pl.last() == why)).first(_SAMPLE_ROWS) for why in reasons)
