@@ -272,6 +272,12 @@ def test_long_names_and_keys_stay_readable(open_report, screen, stem):
     assert label["width"] < box["width"]
 
 
+def test_long_table_names_stay_apart_in_the_diagram(open_report):
+    tables = [csv(f"{'x' * 50}{middle}{'x' * 50}", k=[1]) for middle in "ab"]
+    run(node(lambda rows: None, inputs=tables[0]), checks=ForeignKey(*tables, on="k"))
+    assert len(set(texts(open_report(), ".diagram g text"))) == 2
+
+
 def test_a_description_is_shown_as_typed(open_report):
     run_shop([9], description="Ask\xa0Sales.\nThen rerun.\u202e")
     assert open_report().inner_text(".description") == "Ask\xa0Sales.\nThen rerun.\\u202e"

@@ -35,7 +35,7 @@ class Section:
 
 def write_report(folder: ResultsFolder, run: Run) -> None:
     history = History(folder.location)
-    results = sorted(run.checks, key=lambda result: (list(SIGNS).index(result.status), result.name))
+    results = sorted(run.checks, key=lambda each: (list(SIGNS).index(each.status), -each.orphan_count, each.name))
     sections = [
         Section(
             index,

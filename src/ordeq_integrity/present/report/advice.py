@@ -10,6 +10,8 @@ from ordeq_integrity.runs import Run
 from ordeq_integrity.store.folder import DEFAULT_FOLDER, ResultsFolder
 from ordeq_integrity.text import counted
 
+_LONGEST_NAMES = 40
+
 
 @dataclass(frozen=True)
 class Headline:
@@ -26,7 +28,9 @@ class Action:
 
 def headline(run: Run) -> Headline:
     statuses = {result.status for result in run.checks}
-    names = " and ".join(run.ended_by) if len(run.ended_by) <= 2 else counted(len(run.ended_by), "check")
+    names = ", ".join(run.ended_by)
+    if run.ending == "stopped" and len(names) > _LONGEST_NAMES:
+        names = counted(len(run.ended_by), "check")
     if run.ending == "crashed":
         saved = "What earlier nodes saved is still there. Put the cause right, then run it again."
         return Headline("error", f"The run crashed in {names}", f"The pipeline did not go on. {saved}")
