@@ -153,6 +153,16 @@ class Result(_Rows, _KeyChanges, _Backlog, _ParentFindings, _ChildFindings, _Ver
 
         raise (IntegrityError if self.status == "fail" else DeclarationError)(describe(self), [self])
 
+    def __repr__(self) -> str:
+        from ordeq_integrity.present.summary import one_line
+
+        return one_line(self)
+
+    def _repr_html_(self) -> str:
+        from ordeq_integrity.present.summary import card
+
+        return card(self)
+
     def to_dict(self) -> dict[str, Any]:
         """The JSON form: every field but the frames."""
         return {item.name: as_json(getattr(self, item.name)) for item in fields(self) if item.compare}

@@ -12,7 +12,9 @@ from ordeq_integrity.judge.verdict import Debt, judge, owing
 from ordeq_integrity.measure.findings import Findings
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.together import Measured, measure, repaired
+from ordeq_integrity.present.progress import progress
 from ordeq_integrity.result import Result, with_error
+from ordeq_integrity.text import counted
 
 if TYPE_CHECKING:
     from ordeq_integrity.backlog.keeper import Keeper
@@ -44,6 +46,11 @@ class Evaluation:
 
 def evaluate(checks: Sequence[Check], recorder: Recorder | None = None, keeper: Keeper | None = None) -> Evaluation:
     """With no recorder, nothing is read from a results folder or stored in one. Only pipelines keep a backlog."""
+    with progress(f"Checking {checks[0].blank.name if len(checks) == 1 else counted(len(checks), 'key')}"):
+        return _evaluate(checks, recorder, keeper)
+
+
+def _evaluate(checks: Sequence[Check], recorder: Recorder | None, keeper: Keeper | None) -> Evaluation:
     earlier = recorder.earlier_keys([check.blank for check in checks]) if recorder else [()] * len(checks)
     checks = [
         replace(check, earlier_keys=keys, known=_known(check)) for check, keys in zip(checks, earlier, strict=True)

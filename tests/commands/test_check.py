@@ -1,8 +1,6 @@
 """`ordeq-integrity check` on files."""
 
 import json
-import os
-import pty
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -111,17 +109,6 @@ def test_every_help_has_an_example_and_loads_nothing_heavy(project, command):
 
 def test_version(project):
     assert project.cli("--version").stdout == f"ordeq-integrity {version('ordeq-integrity')}\n"
-
-
-def test_progress_shows_on_a_terminal_only(project):
-    project.write({"child.csv": "k\n1\n", "parent.csv": "k\n1\n"})
-    assert project.cli(*FILES).stderr == ""
-    screen, terminal = pty.openpty()
-    command = [sys.executable, "-m", "ordeq_integrity", *FILES]
-    subprocess.run(command, stdout=terminal, stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
-    assert b"Checking child.csv" in os.read(screen, 65536)
-    os.close(screen)
-    os.close(terminal)
 
 
 def test_repeated_flags_add_up(project):

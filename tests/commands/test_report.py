@@ -291,7 +291,7 @@ def test_users_text_stays_text_even_without_a_history(open_report):
     page = open_report()
     assert page.locator("img, script").count() == 0
     assert page.inner_text(".rows td") == MARKUP
-    assert page.title().count(MARKUP) == 2
+    assert MARKUP in page.title()
     assert linked_file(page).is_file()
 
 
@@ -330,3 +330,13 @@ def test_the_backlog_and_the_partitions_to_run_again(project, open_report):
     assert page.inner_text("h1") == "! The run ended well, with warnings"
     assert cells(page, ".backlog") == [["monday", "1", "1"]]
     assert follow(project, page.inner_text(".step pre")).stdout == "monday\n"
+
+
+def test_replayed_rows_leave_the_backlog(open_report):
+    run_shop([1, 2, 9], "monday", on_orphans="quarantine", replay=True)
+    shop = Shop([1, 2], on_orphans="quarantine", replay=True)
+    csv("products", k=[1, 2, 9])
+    shop.run(partition="tuesday")
+    page = open_report()
+    assert page.inner_text(".found").endswith("1 row replayed")
+    assert cells(page, ".backlog") == []

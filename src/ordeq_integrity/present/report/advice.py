@@ -61,9 +61,11 @@ def actions(result: Result, run: Run, folder: ResultsFolder) -> Iterator[Action]
         inspect = command("inspect", "--run", run.id) if result.reasons else None
         yield Action(advice[0].upper() + advice[1:] + (" To see the rows:" if inspect else ""), inspect)
     if result.known_path and result.orphan_count and result.stops:
-        yield Action("Or accept the latest run's orphans as known:", command("accept"))
-    if any(owed["ready_rows"] or not owed["ended_well"] for owed in result.backlog):
-        yield Action("Run these partitions again, to deliver rows that are owed:", command("backlog", "--ready"))
+        yield Action("Or accept this run's orphans as known:", command("accept", "--run", run.id))
+    if any(owed["partition"] and (owed["ready_rows"] or not owed["ended_well"]) for owed in result.backlog):
+        yield Action(
+            "To deliver rows that are owed, run again the partitions that this lists:", command("backlog", "--ready")
+        )
     elif result.backlog_count:
         yield Action("To see what the totals are owed:", command("backlog"))
     if result.overdue_count:
