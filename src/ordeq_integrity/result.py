@@ -56,6 +56,8 @@ class _Declaration:
 class _Verdict:
     status: Status
     error: str | None = None
+    # Whether the run stopped at this check or at one beside it, so that no repair was made.
+    was_stopped: bool = False
     takes_every_row: bool = False
     takes_most_rows: bool = False
     no_rows_because: str | None = None

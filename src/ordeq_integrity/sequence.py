@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ordeq_integrity.errors import DeclarationError, attempt
-from ordeq_integrity.judge.verdict import Debt, judge, owing
+from ordeq_integrity.judge.verdict import Debt, judge, stopped
 from ordeq_integrity.measure.findings import Findings
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.together import Measured, measure, repaired
@@ -119,10 +119,8 @@ def _one_round(checks: Sequence[Check], keeper: Keeper) -> Evaluation:
     evaluation = _repaired(_judged(tried.measured, lambda check: tried.debt(check, goes_on=True)))
     if evaluation.stops:
         attempt(tried.give_up)
-        debts = {check: tried.debt(check, goes_on=False) for check in checks}
-        return replace(
-            evaluation, results={check: owing(each, debts[check]) for check, each in evaluation.results.items()}
-        )
+        results = {check: stopped(each, tried.debt(check, goes_on=False)) for check, each in evaluation.results.items()}
+        return replace(evaluation, results=results)
     if isinstance(fault := attempt(tried.commit), OvertakenError):
         raise fault
     if fault:

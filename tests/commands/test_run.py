@@ -89,6 +89,11 @@ def test_a_single_script_whose_checks_import_it(project):
     [
         ("print('hello')", "ran no Ordeq graph"),
         ("import ordeq\nordeq.run(ordeq.node(lambda: 1))", "no checks found"),
+        (
+            "import contextlib, ordeq\nwith contextlib.suppress(Exception):\n"
+            "    ordeq.run('shop.nodes', ordeq.node(lambda: 1 / 0))",
+            "the run crashed in <lambda> (ZeroDivisionError",
+        ),
         ("import ordeq\nordeq.run('shop.nodes')\n1 / 0", "main.py, line 3: ZeroDivisionError"),
         ("from ordeq_integrity import ForeignKey\nForeignKey(1, 2, on='k')", "main.py, line 2: the foreign key on 'k'"),
     ],

@@ -14,6 +14,7 @@ import typer
 from ordeq_integrity.cli.output import ERROR, FAILED, finish
 from ordeq_integrity.errors import CheckError, DeclarationError, attempt
 from ordeq_integrity.pipeline.launch import Launch
+from ordeq_integrity.present.message import ending
 from ordeq_integrity.runs import Run
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.recorder import partition_from
@@ -64,18 +65,15 @@ def run_program(
             own_status, raised = _outcome_of(program)
         runs = launch.runs()
     checks = [result for run in runs for result in run.checks]
-    errors = _errors(runs, own_status, raised)
-    if not (errors or own_status or allow_unchecked or any(result.status != "skipped" for result in checks)):
-        declared = [result.name for result in checks]
-        errors.append(
-            unchecked(declared, "--allow-unchecked")
-            if runs
-            else "the program ran no Ordeq graph, so nothing was checked"
-        )
-    if errors and all(run.ending == "passed" and not any(c.status != "skipped" for c in run.checks) for run in runs):
+    errors, was_checked = _errors(runs, own_status, raised), any(result.status != "skipped" for result in checks)
+    if not (errors or own_status or allow_unchecked or was_checked):
+        no_graph = "the program ran no Ordeq graph, so nothing was checked"
+        errors.append(unchecked([result.name for result in checks], "--allow-unchecked") if runs else no_graph)
+    if errors and not was_checked and all(run.ending == "passed" for run in runs):
+        # So that an older run is not taken for the latest.
         record_refusal(Settings(folder, launch.history, partition_from(launch.partition), None), errors[0])
     document = [each.to_dict() for each in checks if each.on or each.stops] if as_json else None
-    status = finish(checks, document, junit, errors)
+    status = finish(checks, document, junit, errors, runs)
     # The program's own status is kept, unless it would pass for a failed check.
     raise typer.Exit(status or (own_status if isinstance(own_status, int) and own_status != FAILED else ERROR))
 
@@ -90,21 +88,22 @@ def _outcome_of(program: Callable[[], object]) -> tuple[object, Exception | None
 
 
 def _errors(runs: Sequence[Run], own_status: object, raised: Exception | None) -> list[str]:
-    """Those that belong to no check. A run's own are listed even if the program caught them."""
-    errors = [run.error for run in runs if run.ending == "refused" and run.error]
-    errors += [f"the run {run.id} did not finish" for run in runs if run.ending == "unfinished"]
+    """Those that belong to no check. A run's own count even if the program caught them, unless it tried again."""
+    errors = []
+    for place, run in enumerate(runs):
+        was_retried = any(later.ending == "passed" and later.partition == run.partition for later in runs[place + 1 :])
+        is_raised = raised is not None and cause_of(raised)[:80] in (run.error or "")
+        if not is_raised and (run.ending == "refused" or (run.ending in ("crashed", "unfinished") and not was_retried)):
+            errors.append(f"the run {ending(run)}")
     was_stopped = any(run.ending == "stopped" for run in runs)
-    is_verdict = (isinstance(raised, CheckError) and raised.results) or any(
-        "stopped the run" in note for note in getattr(raised, "__notes__", ())
+    is_verdict = bool(getattr(raised, "results", None)) or any(
+        "stopped the run" in each for each in getattr(raised, "__notes__", ())
     )
-    if raised and not is_verdict:
-        errors = [
-            *(error for error in errors if cause_of(raised) not in error and error != str(raised)),
-            _located(raised),
-        ]
+    if raised and not (is_verdict and was_stopped):
+        errors.append(_located(raised))
     if isinstance(own_status, str) and not was_stopped:
         errors.append(own_status)
-    return list(dict.fromkeys(errors))
+    return errors
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ordeq_integrity.declare.rule import Rule
 from ordeq_integrity.result import KNOWN, PENDING, Key, Result, Status
+from ordeq_integrity.text import counted
 
 if TYPE_CHECKING:
     from ordeq_integrity.measure.findings import Findings
@@ -63,11 +64,17 @@ def judge(rule: Rule, blank: Result, found: Findings, debt: Debt | None) -> Resu
         "hints": list(found.hints),
         "orphans": found.orphans,
     }
-    result = owing(replace(blank, **facts), debt)
+    result = _owing(replace(blank, **facts), debt)
     return replace(result, status=_status(rule, result))
 
 
-def owing(result: Result, debt: Debt | None) -> Result:
+def stopped(result: Result, debt: Debt | None) -> Result:
+    """The result of a run that goes no further, and so neither owes nor replays any row."""
+    note = f"its counts include {counted(result.replayed_count, 'row')} of other partitions, which were to be replayed"
+    return replace(_owing(result, debt), was_stopped=True, hints=result.hints + [note] * bool(result.replayed_count))
+
+
+def _owing(result: Result, debt: Debt | None) -> Result:
     if debt is None:
         return result
     rows = sum(each["rows"] for each in debt.partitions)

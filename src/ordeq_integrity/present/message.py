@@ -55,7 +55,7 @@ def tally(results: Sequence[Result]) -> str:
 
 def details(result: Result) -> Iterator[str]:
     if result.description and result.status != "pass":
-        yield result.description
+        yield from result.description.replace("\xa0", " ").splitlines()
     yield from findings(result)
     yield from (f"hint: {hint}" for hint in result.hints)
     if result.orphan_count and result.status != "pass":
@@ -126,7 +126,7 @@ def _share(rows: int, result: Result) -> str:
 def _consequences(result: Result) -> Iterator[str]:
     repairs = result.on_orphans in ("quarantine", "unknown")
     if result.orphan_count and result.total_measure is not None:
-        sums = f"{_amount(result.orphan_measure)} of {_amount(result.total_measure)}"
+        sums = f"{amount(result.orphan_measure)} of {amount(result.total_measure)}"
         yield f"at stake: {counted(result.orphan_count, 'row')}, {result.measure} {sums}"
     if result.known_count and result.known_path:
         yield f"{counted(result.known_count, 'row')} with known keys, accepted in {short_path(result.known_path)}"
@@ -142,7 +142,7 @@ def _consequences(result: Result) -> Iterator[str]:
         )
     elif not result.stops and result.reasons and repairs:
         done = "set aside" if result.on_orphans == "quarantine" else "given the unknown key"
-        yield f"{counted(sum(result.reasons.values()), 'row')} {done}"
+        yield f"{counted(sum(result.reasons.values()), 'row')} {'would have been ' * result.was_stopped}{done}"
     elif (
         result.status == "fail"
         and result.max_orphan_count == 0
@@ -152,7 +152,7 @@ def _consequences(result: Result) -> Iterator[str]:
         yield "a join would drop those rows; to go on, give a limit, or set on_orphans or known"
 
 
-def _amount(total: Any) -> str:
+def amount(total: Any) -> str:
     return f"{total:,.2f}" if isinstance(total, float) else f"{total:,}"
 
 
