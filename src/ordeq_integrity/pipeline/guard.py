@@ -50,8 +50,9 @@ class Plan:
 class Guard:
     def __init__(self, plan: Plan, stand_ins: Sequence[AnyIO]) -> None:
         self._plan, self._graph = plan, plan.selection.graph
-        checked = [table.io for check in plan.selection.checks for table in check.tables]
-        self._ios = [*self._graph.readers, *self._graph.writers, *checked, *stand_ins]
+        checked = [table for check in plan.selection.checks for table in check.tables]
+        self._producers = {table.producer for table in checked}
+        self._ios = [*self._graph.readers, *self._graph.writers, *(table.io for table in checked), *stand_ins]
         # Ordeq leaves inputs cached after an exception, and a check must not judge an earlier run's data.
         self._release(but_in_memory=True)
         settings, selection = plan.settings, plan.selection
@@ -66,7 +67,7 @@ class Guard:
         self._recorder = Recorder(settings.folder, run, history=settings.history)
         self._keeper = Keeper(settings.folder, delivery_of(run, selection))
         self._report()
-        # What nodes returned, the tables as checks last had them, and what nodes receive in place of an input.
+        # What producers returned, the tables as checks last had them, and what nodes receive in place of an input.
         self._returned: dict[AnyIO, Any] = {}
         self._sources: dict[CheckedTable, Source] = {}
         self._repaired: dict[AnyIO, Any] = {}
@@ -92,7 +93,8 @@ class Guard:
             raise
         if step.guards:
             self._recorder.record(Result(name=step.name, status="pass"))
-        self._returned.update(zip(node.outputs, values, strict=False))
+        if step in self._producers:
+            self._returned.update(zip(node.outputs, values, strict=False))
         return values
 
     def evaluate(self, stage: Stage) -> None:
