@@ -18,7 +18,7 @@ from ordeq_integrity.backlog.shelf import Shelf
 from ordeq_integrity.backlog.visit import Settlement, Visit
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure.source import Check
-from ordeq_integrity.store.disk import Lease, TakenError
+from ordeq_integrity.store.files import Lease, TakenError
 from ordeq_integrity.store.folder import BACKLOG, ResultsFolder
 from ordeq_integrity.text import shown
 

@@ -1,4 +1,4 @@
-"""Files in a local folder, each written whole or not at all. Names are relative, with `/` between their parts."""
+"""`Files` in a local folder."""
 
 import os
 import shutil
@@ -12,19 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ordeq_integrity.result import Location
+from ordeq_integrity.store.files import Lease, TakenError
 
 LOCK_WAIT_SECONDS = 30
 _PARTIAL = ".partial"
 _LONGEST_WRITE_SECONDS = 24 * 3600
-
-
-class TakenError(Exception):
-    """Another run holds the lease."""
-
-
-class Lease:
-    def confirm(self) -> None:
-        """Raise if another run may have taken it since. A lock on a disk cannot be taken."""
 
 
 class Disk:
@@ -42,14 +34,14 @@ class Disk:
             return (self.root / name).read_bytes()
         return None
 
-    def names_in(self, folder: str) -> list[str]:
+    def names_in(self, folder: str, before: str | None = None) -> list[str]:
         with suppress(FileNotFoundError, NotADirectoryError):
-            return sorted(path.name for path in (self.root / folder).iterdir())
+            names = (path.name for path in (self.root / folder).iterdir())
+            return sorted(name for name in names if before is None or name < before)
         return []
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Any]:
-        """Gives what Polars can write to."""
         with replacing(self.root / name, self.root) as partial:
             yield partial
 
@@ -58,7 +50,6 @@ class Disk:
             partial.write_bytes(content)
 
     def update(self, name: str, change: Callable[[bytes | None], bytes]) -> None:
-        """Replace a file by what `change` makes of it, in one step for everyone who does the same."""
         with self._lock(f"{name}.lock", LOCK_WAIT_SECONDS):
             content = change(self.read(name))
             with self.writing(name) as partial, partial.open("wb") as file:
@@ -68,7 +59,6 @@ class Disk:
 
     @contextmanager
     def lease(self, name: str) -> Iterator[Lease]:
-        """Raises `TakenError` if a process that is still alive holds it."""
         try:
             lock = self._lock(name, 0).acquire()
         except TimeoutError:
@@ -83,22 +73,22 @@ class Disk:
         return FileLock(self.root / name, timeout=seconds, thread_local=False)
 
     def for_polars(self) -> dict[str, Any]:
-        """Options with which Polars can scan a location."""
         return {}
+
+    def shielded(self, scan: Any) -> Any:
+        return scan
 
     def copy(self, name: str, to: str) -> None:
         with self.writing(to) as partial:
             shutil.copyfile(self.root / name, partial)
 
     def delete(self, name: str) -> None:
-        """A file, or a folder with all that is in it."""
         if (path := self.root / name).is_dir():
             shutil.rmtree(path, ignore_errors=True)
         with suppress(FileNotFoundError, NotADirectoryError):
             path.unlink()
 
     def tidy(self, folder: str) -> None:
-        """Delete what runs that were killed while writing have left."""
         for path in (self.root / folder).glob(f".*{_PARTIAL}"):
             with suppress(OSError):
                 if time.time() - path.stat().st_mtime > _LONGEST_WRITE_SECONDS:
@@ -106,7 +96,6 @@ class Disk:
 
     @contextmanager
     def database(self, name: str, *, write: bool) -> Iterator[sqlite3.Connection]:
-        """A database that does not exist is only made for writing."""
         if write:
             self.root.mkdir(parents=True, exist_ok=True)
         # Not read-only: the first reader after a killed run rolls back its journal.

@@ -3,10 +3,13 @@
 import os
 import re
 from hashlib import sha256
+from importlib.util import find_spec
 from pathlib import Path
 
+from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.result import Location
 from ordeq_integrity.store.disk import Disk
+from ordeq_integrity.store.files import Files
 
 OUT_SETTING = "ORDEQ_INTEGRITY_OUT"
 DEFAULT_FOLDER = "integrity-results"
@@ -29,6 +32,9 @@ _IGNORED = (
     *(f"{RUNS}/*Z-*", LATEST_RUN, BACKLOG),
 )
 _LONGEST_FILE_NAME = 200
+_SCHEMES = ("s3", "gs", "az")
+# With one slash too, which is what `Path` leaves of a URL. One letter is a drive.
+_URL = re.compile(r"\s*([a-z][a-z0-9+.-]+):[/\\]", re.IGNORECASE)
 
 OutputDir = str | os.PathLike[str] | None
 
@@ -36,16 +42,38 @@ OutputDir = str | os.PathLike[str] | None
 class ResultsFolder:
     def __init__(self, place: OutputDir = None) -> None:
         place = os.fspath(place if place is not None else os.environ.get(OUT_SETTING) or DEFAULT_FOLDER)
-        self.files = Disk(Path(place).expanduser().absolute())
+        self.files = _files_at(place)
 
     @property
     def location(self) -> Location:
         return self.files.locate("")
 
     def hide_from_git(self) -> None:
+        if not isinstance(self.files, Disk):
+            return
         wanted, present = "".join(f"/{name}\n" for name in _IGNORED).encode(), self.files.read(".gitignore")
         if present is None or (present != wanted and wanted.startswith(present) and present):
             self.files.write(".gitignore", wanted)
+
+
+def _files_at(place: str) -> Files:
+    """No message repeats the URL, which may hold a credential."""
+    if not (found := _URL.match(place)):
+        return Disk(Path(place).expanduser().absolute())
+    if (scheme := found[1].lower()) not in _SCHEMES:
+        raise DeclarationError(f"the results folder cannot be at {scheme}://; give a path, or s3://, gs:// or az://")
+    if not (rest := re.fullmatch(r"(//[\w.-]+(?:/(?!\.\.?(?:/|$))[^/?#]+)*)/*", place.strip().partition(":")[2])):
+        raise DeclarationError(
+            f"the results folder's URL must be text, not a Path, of the form {scheme}://BUCKET/FOLDER, with no "
+            "?, # or credentials; those go in the environment"
+        )
+    if not find_spec("obstore"):
+        raise DeclarationError(
+            f"results at {scheme}:// need the extra `cloud`; from the project's folder: pip install '.[cloud]'"
+        )
+    from ordeq_integrity.store.bucket import Bucket
+
+    return Bucket(f"{scheme}:{rest[1]}")
 
 
 def rows_file(kind: str, name: str, parent: int = 0) -> str:

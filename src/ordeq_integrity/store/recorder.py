@@ -14,6 +14,7 @@ from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.runs import Ending, Run
 from ordeq_integrity.store import run_files
 from ordeq_integrity.store.database import HistoryError
+from ordeq_integrity.store.files import StoreError
 from ordeq_integrity.store.folder import (
     ACCEPTABLE,
     KINDS_OF_ROWS,
@@ -61,6 +62,9 @@ class Recorder:
         )
         # A folder that cannot be written is reported with the first result, which is still worth having.
         self._fault = attempt(self._begin)
+        # Not so a store that is down or refuses: the job may have no other place for its evidence.
+        if isinstance(self._fault, StoreError):
+            raise self._fault
 
     @staticmethod
     def _stamped(run: Run, result: Result) -> Result:

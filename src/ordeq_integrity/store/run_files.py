@@ -106,8 +106,8 @@ def time_to_keep() -> timedelta:
 
 def expire_runs(folder: ResultsFolder, keep: timedelta, but: str) -> None:
     oldest = run_id_at(datetime.now(UTC) - min(keep, timedelta(days=300_000)))
-    for run_id in run_ids(folder):
-        if run_id < oldest and run_id not in (but, RUN_OF_0_1):
+    for run_id in folder.files.names_in(RUNS, before=oldest):
+        if RUN_ID.fullmatch(run_id) and run_id not in (but, RUN_OF_0_1):
             folder.files.delete(f"{RUNS}/{run_id}")
     for place in ("", *KINDS_OF_ROWS):
         folder.files.tidy(place)

@@ -12,6 +12,7 @@ from ordeq_integrity.files import is_table_file
 from ordeq_integrity.measure.engines import safe_name, wrap
 from ordeq_integrity.measure.key_counts import ROWS, count_keys
 from ordeq_integrity.result import Key, Location, Result
+from ordeq_integrity.store.files import StoreError
 from ordeq_integrity.store.folder import KINDS_OF_ROWS, ResultsFolder, in_run
 from ordeq_integrity.store.rows_csv import escaped, read_rows, unescaped
 from ordeq_integrity.store.run_files import RUN_OF_0_1
@@ -38,6 +39,8 @@ class SavedRows:
     def at(cls, saved_to: Location, result: Result, folder: ResultsFolder) -> Self | None:
         """The rows in one of a result's files. None if that has gone, or no longer reads."""
         found = attempt(cls._read, saved_to, result, folder)
+        if isinstance(found, StoreError):
+            raise found
         return None if isinstance(found, Exception) else found
 
     @classmethod

@@ -209,9 +209,8 @@ class Engine(ABC):
 
     def read_parquet(self, files: Any, names: Sequence[str], *, labelled: bool = False) -> Any:
         places, label = [files.locate(name) for name in names], FILE if labelled else None
-        return pl.scan_parquet(
-            places, glob=False, hive_partitioning=False, include_file_paths=label, **files.for_polars()
-        )
+        options = {"glob": False, "hive_partitioning": False, "include_file_paths": label, **files.for_polars()}
+        return files.shielded(pl.scan_parquet(places, **options))
 
     def layout(self) -> str:
         return str(self.stream().collect_schema())
