@@ -89,7 +89,7 @@ class _ChildFindings:
 @dataclass(frozen=True, kw_only=True)
 class _Backlog:
     backlog_count: int = 0
-    # For each `partition` that is owed `rows`: its `ready_rows`, and whether its last run `ended_well`.
+    # For each `partition` that is owed `rows`: its `ready_rows` and `overdue_rows`, and if its last run `ended_well`.
     backlog: list[dict[str, Any]] = field(default_factory=list)
     overdue_count: int = 0
     replayed_count: int = 0

@@ -12,8 +12,9 @@ from ordeq import IO, Input, node
 
 from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, run
 from ordeq_integrity.present.message import describe
+from ordeq_integrity.store.disk import Disk
 from support.engines import Engine, to_polars
-from support.pipelines import Shop, csv, written
+from support.pipelines import Shop, csv, passing_on, written
 
 
 def load(child, parent, partition=None, *, save="all", **options):
@@ -163,7 +164,7 @@ def test_a_pending_row_fails_a_later_run_once_it_has_aged(project):
 
     assert day("d1", 9, timedelta(hours=2)).pending_count == 1
     assert day("d2", 1, timedelta(hours=2)).status == "warn"
-    with pytest.raises(IntegrityError, match="1 pending row of earlier runs outlived the grace period"):
+    with pytest.raises(IntegrityError, match=r"1 pending row of d1 outlived the grace period.*--drop --partition d1"):
         day("d3", 1, timedelta(minutes=30))
     assert project.json("backlog", "fk", "--drop", "--partition", "d1") == {"dropped": 1}
     assert day("d3", 1, timedelta(minutes=30)).status == "pass"
@@ -192,27 +193,6 @@ def test_a_key_that_is_an_expression_is_tried_too():
     assert engine.column(load(engine(k=[0]), engine(k=[1, 9]), "d2", **options)[1], "k") == [0, 8]
 
 
-def test_a_rerun_of_some_of_the_nodes_settles_only_theirs(project):
-    nodes = """
-        from ordeq import node
-        from ordeq_polars import PolarsEagerCSV as CSV
-        from ordeq_integrity import ForeignKey
-        orders = CSV(path="orders.csv")
-        fk = ForeignKey(orders, CSV(path="products.csv"), on="k", on_orphans="quarantine")
-        @node(inputs=orders, outputs=CSV(path="one.csv"))
-        def one(rows):
-            return rows
-        @node(inputs=orders, outputs=CSV(path="two.csv"))
-        def two(rows):
-            return rows
-    """
-    project.write({"marts.py": nodes, "orders.csv": "k\n1\n9\n", "products.csv": "k\n1\n"})
-    run("marts", partition="d1")
-    csv("products", k=[1, 9])
-    assert run("marts:one", partition="d1")[0].backlog_count == 1
-    assert run("marts:two", partition="d1")[0].backlog_count == 0
-
-
 def test_a_damaged_ledger_stops_the_run():
     shop = Shop(on_orphans="quarantine")
     shop.run(history=False)
@@ -221,3 +201,87 @@ def test_a_damaged_ledger_stops_the_run():
     with pytest.raises(DeclarationError, match="no telling which rows are owed"):
         shop.run()
     assert written("total") == []
+
+
+def test_a_run_of_the_partition_that_ends_just_before_this_one_takes_its_lease(monkeypatch):
+    lease = Disk.lease
+
+    def after_another_run(*arguments):
+        monkeypatch.setattr(Disk, "lease", lease)
+        load(keys(1, 9), keys(1), "d1", replay=True)
+        return lease(*arguments)
+
+    monkeypatch.setattr(Disk, "lease", after_another_run)
+    assert load(keys(1, 9), keys(1, 9), "d1", replay=True)[1].height == 2
+    assert load(keys(1), keys(1, 9), "d2", replay=True)[0].replayed_count == 0
+
+
+def test_a_run_that_reads_a_saved_child_does_not_get_its_moves_again():
+    def day(name, raw_keys, parent, *, staging=True):
+        staged, mart = csv(f"staged_{name}"), csv(f"mart_{name}")
+        key = ForeignKey(staged, Input(keys(*parent)), on="k", name="fk", on_orphans="quarantine", replay=True)
+        nodes = [passing_on(staged, mart), *[passing_on(Input(keys(*raw_keys)), staged)] * staging]
+        run(*nodes, checks=key, partition=name)
+        return pl.read_csv(f"mart_{name}.csv")["k"].to_list()
+
+    day("d1", [1, 9], [1])
+    day("d1", [], [1], staging=False)
+    assert day("d2", [1], [1, 9]) == day("d2", [], [1, 9], staging=False) == [1, 9]
+    assert day("d1", [], [1, 9], staging=False) == [1]
+
+
+def test_a_row_is_not_replayed_into_a_day_where_another_key_would_stop_the_run():
+    def day(name, order, products):
+        items = Input(pl.DataFrame({"k": [1, 9][: 2 - (name == "d2")], "order": order}))
+        late = ForeignKey(items, Input(keys(*products)), on="k", name="fk", on_orphans="quarantine", replay=True)
+        same_day = ForeignKey(items, Input(keys(order)), on="order", parent_on="k", name="order")
+        return run(passing_on(items, IO()), checks=[late, same_day], partition=name)[0]
+
+    day("d1", 1, [1])
+    assert "1 row of d1 now has a parent: run that partition again" in describe(day("d2", 2, [1, 9]))
+
+
+def test_a_row_that_where_passes_over_stays_owed():
+    whole = pl.DataFrame({"k": [1, 9, 1], "day": [1, 1, 2]})
+    load(whole, keys(1), where="day = 1")
+    assert load(whole, keys(1), where="day = 2")[0].backlog_count == 1
+
+
+MARTS = """
+    from ordeq import node, run
+    from ordeq_polars import PolarsEagerCSV as CSV
+    from ordeq_integrity import ForeignKey
+    orders = CSV(path="orders.csv")
+    fk = ForeignKey(orders, CSV(path="products.csv"), on="k", on_orphans="quarantine", replay=True)
+    def mart(name):
+        return node(lambda rows: rows, inputs=orders, outputs=CSV(path=f"{name}.csv"))
+    one, two = mart("one"), mart("two")
+    if __name__ == "__main__":
+        run(one, two)
+"""
+
+
+@pytest.fixture
+def marts(project):
+    return project.write({"marts.py": MARTS, "orders.csv": "k\n1\n9\n", "products.csv": "k\n1\n"})
+
+
+def test_a_rerun_of_some_of_the_nodes_settles_only_theirs(marts):
+    run("marts", partition="d1")
+    csv("products", k=[1, 9])
+    assert run("marts:one", partition="d1")[0].backlog_count == 1
+    assert run("marts:two", partition="d1")[0].backlog_count == 0
+
+
+def test_rows_that_another_task_may_have_delivered_are_not_replayed(marts):
+    run("marts:one", partition="d1")
+    csv("products", k=[1, 9])
+    run("marts:two", partition="d1")
+    assert run("marts:one", partition="d2")[0].replayed_count == 0
+
+
+def test_a_module_that_is_run_as_a_script_has_the_same_nodes_and_checks(marts):
+    run("marts", partition="d1")
+    csv("products", k=[1, 9])
+    assert marts.cli("run", "marts.py", "--partition", "d1").returncode == 0
+    assert marts.json("backlog") == []

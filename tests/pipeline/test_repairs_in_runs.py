@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import duckdb
 import polars as pl
 import pytest
 from ordeq import IO, Input, node
+from ordeq_duckdb import DuckDBTable
 
 from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, run
 from support.engines import to_polars
@@ -119,3 +121,39 @@ def test_later_checks_do_not_judge_the_unknown_member():
     ]
     results = shop.run(passing_on(shop.total, makers), passing_on(shop.products, IO()), checks=[shop.key, *later])
     assert [(each.status, each.total_child_rows) for each in results] == [("pass", 2)] * 3
+
+
+@pytest.mark.parametrize("dropped_by", ["parent_where", "its own key"])
+def test_an_added_member_that_would_drop_out_of_a_join_stops_the_run(dropped_by):
+    orders, products = csv("orders", k=[1, 9]), csv("products", k=[1], category=["a"])
+    options = {"parent_where": "category = 'a'"} if dropped_by == "parent_where" else {}
+    keys = [ForeignKey(orders, products, on="k", on_orphans="unknown", unknown_key=-1, **options)]
+    keys += [] if options else [ForeignKey(products, csv("categories", category=["a"]), on="category")]
+    with pytest.raises(DeclarationError, match="would drop out after all"):
+        received([orders, products], keys)
+    csv("products", k=[1, -1], category=["a", "a"])
+    assert received([orders, products], keys)[0][0]["k"].to_list() == [1, -1]
+
+
+def test_quarantines_that_come_one_after_the_other_share_the_half():
+    child = csv("child", a=[9] * 45 + [1] * 55, b=[1] * 75 + [9] * 25)
+    first, second = csv("first", k=[1]), csv("second")
+    keys = [
+        ForeignKey(child, parent, on=on, parent_on="k", **QUARANTINE)
+        for on, parent in {"a": first, "b": second}.items()
+    ]
+    with pytest.raises(IntegrityError, match="more than half"):
+        run(passing_on(first, second), passing_on(child, IO()), checks=keys)
+
+
+def test_a_node_that_appends_to_both_child_and_parent_is_judged_by_the_whole_parent():
+    database = duckdb.connect()
+    database.sql("create table customers as select 1 k")
+    customers, orders = (
+        DuckDBTable(name, database).with_save_options(mode="insert") for name in ("customers", "orders")
+    )
+    both = node(
+        lambda: (database.sql("select unnest([1, 2, 9]) k"), database.sql("select 2 k")), outputs=[orders, customers]
+    )
+    run(both, checks=ForeignKey(orders, customers, on="k", **QUARANTINE))
+    assert database.sql("from orders").fetchall() == [(1,), (2,)]

@@ -5,7 +5,7 @@ unsettles what earlier runs of its partition left. When it has ended well, it se
 claims no more than is sure.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import reduce
@@ -38,47 +38,50 @@ class Keeper:
         self._kept: set[str] = set()
 
     def read(self) -> Ledger:
-        return read_ledger(self._folder)
+        return read_ledger(self._folder, self._delivery.partition)
+
+    def _update(self, change: Callable[[Ledger], Ledger]) -> None:
+        self._confirm_leases()
+        update_ledger(self._folder, change, self._delivery.partition)
+
+    def _confirm_leases(self) -> None:
+        for lease in self._leases.values():
+            lease.confirm()
 
     def visit(self, checks: Sequence[Check], ledger: Ledger) -> Visit | None:
         """`checks` are on one child. None if the backlog has nothing to do with it."""
         account = Account(self._delivery, checks)
         if not (account.within(ledger).files or any(c.rule.repairs or c.rule.grace is not None for c in checks)):
             return None
-        if self._delivery.saves and self._delivery.partition:
-            self._lease(account)
+        # Until the lease was had, another run of this partition may have ended.
+        if self._delivery.saves and self._delivery.partition and self._lease(account) and self.read() != ledger:
+            raise OvertakenError
         try:
             return Visit(account, ledger, self._shelf)
         except RecallError as error:
             if self._delivery.saves:
                 recalled = {move.file: {"state": "recalled"} for move in error.moves}
-                update_ledger(self._folder, lambda ledger: ledger.changed(recalled))
+                self._update(lambda ledger: ledger.changed(recalled))
             raise
 
-    def _lease(self, account: Account) -> None:
-        """Of two runs that write the same outputs at once, there is no telling whose are left."""
-        what = repr(
-            [
-                self._delivery.partition,
-                account.checks[0].blank.module,
-                account.checks[0].blank.child,
-                sorted(account.nodes),
-            ]
-        )
-        if (name := f"{BACKLOG}/leases/{sha256(what.encode()).hexdigest()[:24]}") not in self._leases:
-            try:
-                self._leases[name] = self._exits.enter_context(self._folder.files.lease(name))
-            except TakenError:
-                raise DeclarationError(
-                    f"another run of partition {shown(self._delivery.partition)} is under way; try again later"
-                ) from None
+    def _lease(self, account: Account) -> bool:
+        """Of two runs that write the same outputs at once, there is no telling whose are left. True if it is new."""
+        blank, partition = account.checks[0].blank, self._delivery.partition
+        outputs = repr([partition, blank.module, blank.child, sorted(account.route.nodes)])
+        if (name := f"{BACKLOG}/leases/{sha256(outputs.encode()).hexdigest()[:24]}") in self._leases:
+            return False
+        try:
+            self._leases[name] = self._exits.enter_context(self._folder.files.lease(name))
+        except TakenError:
+            raise DeclarationError(
+                f"another run of partition {shown(partition)} is under way; try again later"
+            ) from None
+        return True
 
     def note_ready_rows(self, visits: Sequence[Visit]) -> None:
         """All that a run which goes no further leaves in the ledger."""
         if any(visit.with_ready_rows(visit.before) != visit.before for visit in visits):
-            update_ledger(
-                self._folder, lambda ledger: reduce(lambda each, visit: visit.with_ready_rows(each), visits, ledger)
-            )
+            self._update(lambda ledger: reduce(lambda each, visit: visit.with_ready_rows(each), visits, ledger))
 
     def commit(self, visits: Mapping[Visit, Settlement], taken: Mapping[Visit, Sequence[Batch]]) -> None:
         """Raises `OvertakenError`, and changes nothing, if the run has not got the rows that it should have."""
@@ -96,9 +99,7 @@ class Keeper:
             # Until the store has answered, the change may or may not have been made.
             kept, self._kept = self._kept, self._kept | files
             try:
-                update_ledger(
-                    self._folder, lambda ledger: reduce(lambda each, v: _with_visit(each, v, taken[v]), busy, ledger)
-                )
+                self._update(lambda ledger: reduce(lambda each, v: _with_visit(each, v, taken[v]), busy, ledger))
             except OvertakenError:
                 self._kept = kept
                 raise
@@ -106,10 +107,10 @@ class Keeper:
 
     def settle(self) -> None:
         """The run has ended well."""
-        if self._settlements:
-            for lease in self._leases.values():
-                lease.confirm()
-            update_ledger(self._folder, lambda ledger: reduce(lambda each, s: s.apply(each), self._settlements, ledger))
+        if not self._settlements:
+            self._confirm_leases()
+        else:
+            self._update(lambda ledger: reduce(lambda each, s: s.apply(each), self._settlements, ledger))
 
     def close(self, *, has_settled: bool) -> None:
         unused = set() if has_settled else {b.file for each in self._settlements for b in each.remainders.values()}
@@ -127,10 +128,11 @@ def _with_visit(ledger: Ledger, visit: Visit, taken: Sequence[Batch]) -> Ledger:
     if _essence(account.within(ledger), watched) != _essence(visit.before, watched):
         raise OvertakenError
     ledger = ledger.where(lambda entry: entry.file not in before - draft).plus([*new.batches, *taken], new.moves)
-    unsettled = {
-        batch.file: {"is_settled": False} for batch in account.within(ledger).batches if account.supersedes(batch)
+    unsure = {
+        batch.file: {"is_settled": False} if account.supersedes(batch) else {"is_shared": True}
+        for batch in account.attempts(ledger)
     }
-    return visit.with_ready_rows(ledger.changed(unsettled))
+    return visit.with_ready_rows(ledger.changed(unsure))
 
 
 def _essence(ledger: Ledger, partitions: set[str | None]) -> tuple[list[Batch], list[Move]]:

@@ -26,6 +26,8 @@ class Entry:
     table: str
     # The nodes whose outputs lack them, as `module:name`.
     nodes: Sequence[str]
+    # Whether a node made the child and it was saved as repaired, so that the saved table reflects this entry.
+    is_in_saved_child: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,8 @@ class Batch(Entry):
     # True from when its run ends well until another run of its partition goes on. Until then, and after, there is no
     # telling whether the partition's outputs have these rows, so they are not replayed.
     is_settled: bool = False
+    # True once other nodes have run its partition. They may have delivered these rows, so those are not replayed.
+    is_shared: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,8 +76,8 @@ class Owed:
 
 @dataclass(frozen=True)
 class Ledger:
-    batches: Sequence[Batch] = ()
-    moves: Sequence[Move] = ()
+    batches: Sequence[Batch]
+    moves: Sequence[Move]
 
     @property
     def files(self) -> set[str]:
@@ -124,19 +128,21 @@ def _total(batches: Sequence[Batch]) -> tuple[int, int, bool]:
     return rows, ready, all(batch.is_settled for batch in batches)
 
 
-def read_ledger(folder: ResultsFolder) -> Ledger:
-    return _parsed(folder, folder.files.read(_LEDGER))
+def read_ledger(folder: ResultsFolder, partition: str | None = None) -> Ledger:
+    """Of the moves that have been delivered, which only grow in number, it has just those of `partition`."""
+    return _parsed(folder, folder.files.read(_LEDGER), partition)[0]
 
 
-def update_ledger(folder: ResultsFolder, change: Callable[[Ledger], Ledger]) -> None:
+def update_ledger(folder: ResultsFolder, change: Callable[[Ledger], Ledger], partition: str | None = None) -> None:
     """In one step, whoever else is at it: `change` may be called again. Files that it lets go of are then deleted."""
     let_go: set[str] = set()
 
     def changed(content: bytes | None) -> bytes:
         nonlocal let_go
-        after = change(before := _parsed(folder, content))
+        before, other_moves = _parsed(folder, content, partition)
+        after = change(before)
         let_go = before.files - after.files
-        listed = {"batches": list(map(vars, after.batches)), "moves": list(map(vars, after.moves))}
+        listed = {"batches": list(map(vars, after.batches)), "moves": [*other_moves, *map(vars, after.moves)]}
         return json.dumps({"version": FORMAT_VERSION} | listed).encode()
 
     folder.files.update(_LEDGER, changed)
@@ -144,14 +150,18 @@ def update_ledger(folder: ResultsFolder, change: Callable[[Ledger], Ledger]) -> 
         folder.files.delete(file)
 
 
-def _parsed(folder: ResultsFolder, content: bytes | None) -> Ledger:
+def _parsed(folder: ResultsFolder, content: bytes | None, partition: str | None) -> tuple[Ledger, list[Any]]:
+    """The ledger, and the moves that it leaves out, as they were written."""
     if content is None:
-        return Ledger()
+        return Ledger([], []), []
     try:
         document = json.loads(content)
         if document["version"] > FORMAT_VERSION:
             raise ValueError("it is from a newer ordeq-integrity")
-        return Ledger(_entries(Batch, document["batches"]), _entries(Move, document["moves"]))
+        moves: dict[bool, list[Any]] = {True: [], False: []}
+        for move in document["moves"]:
+            moves[move["state"] != "delivered" or partition in (move["origin"], move["target"])].append(move)
+        return Ledger(_entries(Batch, document["batches"]), _entries(Move, moves[True])), moves[False]
     except (ValueError, KeyError, TypeError) as error:
         raise DeclarationError(
             f"the backlog {folder.files.locate(_LEDGER)} cannot be read ({error}), so there is no telling which rows "

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from ordeq_integrity.backlog.account import Account
 from ordeq_integrity.backlog.ledger import Batch, Ledger, Move
@@ -78,29 +77,28 @@ def replay(
         if not (batch.rows and batch.ready_rows and batch.is_set_aside and match.rule.replay):
             continue
         ready, waiting = owed_rows.split(match, shelf.get(child, [batch]))
-        # A row that breaks two keys is in both checks' batches. It waits for both, and then leaves both.
+        # A row moves only if it would get through today. It then leaves the batches of all the keys that it broke.
+        stricter = [other for other in matches.values() if other is not match and _lets_no_orphan_through(other)]
+        for other in stricter:
+            ready, _ = owed_rows.split(other, Source(child.name, ready), where=other.rule.where)
         others = [other for other, each in enumerate(left) if each.name != batch.name and each.rows]
-        for other in (left[other] for other in others if left[other].is_set_aside):
-            _, blocked = owed_rows.split(_match_of(account, matches, other), shelf.get(child, [other]))
-            ready = _minus(account, Source(child.name, ready), Source(child.name, blocked))
         if not (stored := shelf.put(ready))["rows"]:
             continue
-        assert batch.partition
-        assert account.delivery.partition
-        owner: dict[str, Any] = {
-            "name": match.check.blank.name,
-            "module": match.check.blank.module,
-            "table": batch.table,
-        }
-        moves.append(
-            Move(
-                **stored | owner, nodes=sorted(account.nodes), origin=batch.partition, target=account.delivery.partition
-            )
-        )
+        origin, target = batch.partition or "", account.delivery.partition or ""
+        moves.append(Move(**stored, **account.entry_for(match.check), origin=origin, target=target))
         for each in (place, *others):
-            rest = _minus(account, shelf.get(child, [left[each]]), shelf.get(child, moves[-1:])) if others else waiting
+            is_whole_split = each == place and not stricter
+            rest = (
+                waiting
+                if is_whole_split
+                else _minus(account, shelf.get(child, [left[each]]), shelf.get(child, moves[-1:]))
+            )
             left[each] = replace(left[each], **shelf.put(rest))
     return moves, [batch for batch in left if batch.rows]
+
+
+def _lets_no_orphan_through(match: Match) -> bool:
+    return match.rule.on_orphans == "quarantine" or (match.rule.count_limit == 0 and match.rule.known is None)
 
 
 def _match_of(account: Account, matches: Mapping[str, Match], batch: Batch) -> Match:

@@ -67,6 +67,8 @@ class Round:
         return replayed is True
 
     def _fail(self, checks: Sequence[Check], fault: Exception) -> None:
+        if isinstance(fault, OvertakenError):
+            raise fault
         if not isinstance(fault, DeclarationError):
             # A file goes as soon as the ledger lets go of it.
             if not isinstance(self._ledger, Exception) and attempt(self._keeper.read) != self._ledger:

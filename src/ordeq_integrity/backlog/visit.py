@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
 
 from ordeq_integrity.backlog import moving
 from ordeq_integrity.backlog.account import Account
-from ordeq_integrity.backlog.ledger import Batch, Ledger
+from ordeq_integrity.backlog.ledger import Batch, Entry, Ledger
 from ordeq_integrity.backlog.shelf import Shelf, by_layout
 from ordeq_integrity.judge.verdict import Debt
 from ordeq_integrity.measure import engines, owed_rows
@@ -39,20 +39,18 @@ class Settlement:
             set(self.remainders),
             [rest for file, rest in self.remainders.items() if file in own.files and rest.rows],
         )
-        for batch in own.batches:
-            if batch.run_id == account.delivery.run_id:
-                changes[batch.file] = {"is_settled": True}
-            elif account.supersedes(batch):
-                changes[batch.file] = {"nodes": (nodes := account.left_out(batch))}
-                gone |= set() if nodes else {batch.file}
+        changes |= {
+            batch.file: {"is_settled": True} for batch in own.batches if batch.run_id == account.delivery.run_id
+        }
+        for batch in filter(account.supersedes, account.attempts(ledger)):
+            changes[batch.file] = {"nodes": (nodes := account.left_out(batch))}
+            gone |= set() if nodes else {batch.file}
         for move in (move for move in account.moves_in(ledger) if not account.left_out(move)):
             if move.file in self.delivered and move.state == "claimed":
                 changes[move.file] = {"state": "delivered"}
             elif move.file in self.withheld:
                 gone.add(move.file)
-                entry = {
-                    name: getattr(move, name) for name in ("file", "rows", "layout", "name", "module", "table", "nodes")
-                }
+                entry = {field.name: getattr(move, field.name) for field in fields(Entry)}
                 back.append(
                     Batch(**entry, partition=move.origin, run_id=move.file, is_set_aside=True, is_pending=False)
                 )
@@ -116,7 +114,7 @@ class Visit:
         return bool(moved)
 
     def settlement(self, findings: Mapping[str, Findings]) -> Settlement:
-        remainders = self._remainders()
+        remainders = {file: rest for check in self.account.checks for file, rest in self._remainders(check).items()}
         self.try_keys(findings, [batch for batch in remainders.values() if batch.rows])
         moves = self.account.moves_in(self.draft)
         return Settlement(
@@ -126,19 +124,15 @@ class Visit:
             withheld=frozenset(move.file for move in moves if move.state == "recalled"),
         )
 
-    def _remainders(self) -> dict[str, Batch]:
+    def _remainders(self, check: Check) -> dict[str, Batch]:
         """Rows of runs with no partition are known again by their values alone."""
         account, remainders = self.account, {}
-        unnamed = [
-            b
-            for b in self.draft.batches
-            if b.partition is None and not account.left_out(b) and b.run_id != account.delivery.run_id
-        ]
-        for alike in by_layout(unnamed):
+        earlier = [b for b in self.draft.batches if b.partition is None and b.run_id != account.delivery.run_id]
+        for alike in by_layout(b for b in earlier if account.check_of(b) is check and not account.left_out(b)):
             rows = moving.same_rows(account, self.child.original or self.child)
             with suppress(OtherColumnsError):
                 stored = rows.of_stored(self._shelf.get(self.child, alike, labelled=True))
-                again = engines.pin(rows.among(rows.of_child(), stored))
+                again = engines.pin(rows.among(rows.of_child(check.rule.where), stored))
                 touched = set(map(_stem, engines.fetch(rows.among(stored, again).select(FILE).unique()).to_series()))
                 for batch in (batch for batch in alike if _stem(batch.file) in touched):
                     rest = rows.without(rows.of_stored(self._shelf.get(self.child, [batch])), again)
@@ -148,20 +142,24 @@ class Visit:
     def debt(self, check: Check, findings: Findings, settlement: Settlement, *, goes_on: bool) -> Debt:
         """What the check owes once this run has ended well, or as things stand if the run delivers nothing."""
         account, after = self.account, settlement.apply(self.draft)
-        is_its_own = lambda entry: account.check_of(entry) is check  # noqa: E731
-        overdue = sum(self._overdue[batch.file] for batch in after.where(is_its_own).batches)
+
+        def is_its_own(entry: Entry) -> bool:
+            return account.check_of(entry) is check
+
+        overdue = Counter[str | None]()
+        for batch in after.where(is_its_own).batches:
+            overdue[batch.partition] += self._overdue[batch.file]
         if not (goes_on and account.delivery.saves):
-            return Debt(_by_partition(self.with_ready_rows(self.before).where(is_its_own)), overdue, 0)
-        owed = _by_partition(after.where(is_its_own))
+            return Debt(_by_partition(self.with_ready_rows(self.before).where(is_its_own), overdue), 0)
+        owed = _by_partition(after.where(is_its_own), overdue)
         if rows := sum(owed_by_reason(findings).values()):
-            here = next((each for each in owed if each["partition"] == account.delivery.partition), None)
-            if here is None:
-                owed.append(
-                    here := {"partition": account.delivery.partition, "rows": 0, "ready_rows": 0, "ended_well": True}
-                )
+            partition = account.delivery.partition
+            if (here := next((each for each in owed if each["partition"] == partition), None)) is None:
+                here = {"partition": partition, "rows": 0, "ready_rows": 0, "overdue_rows": 0, "ended_well": True}
+                owed.append(here)
             here["rows"] += rows
         replayed = sum(move.rows for move in self.draft.where(is_its_own).moves if move.file in settlement.delivered)
-        return Debt(owed, overdue, replayed)
+        return Debt(owed, replayed)
 
     def shelve(self, findings: Findings) -> list[Batch]:
         """Store the rows that this run takes from the totals."""
@@ -170,13 +168,9 @@ class Visit:
         for is_pending in (False, True):
             if reasons := [reason for reason in owed if (reason == PENDING) == is_pending]:
                 rows = match.child.hand_back(findings.explained.filter(nw.col(REASON).is_in(reasons)), {})
-                blank = match.check.blank
                 batch = Batch(
                     **self._shelf.put(rows, expected=sum(owed[reason] for reason in reasons)),
-                    name=blank.name,
-                    module=blank.module,
-                    table=blank.child,
-                    nodes=sorted(self.account.nodes),
+                    **self.account.entry_for(match.check),
                     partition=delivery.partition,
                     run_id=delivery.run_id,
                     is_set_aside=match.rule.on_orphans == "quarantine",
@@ -191,9 +185,10 @@ def owed_by_reason(findings: Findings) -> dict[str, int]:
     return {why: rows for why, rows in findings.reasons.items() if why == PENDING or (repairs and why != KNOWN)}
 
 
-def _by_partition(ledger: Ledger) -> list[dict[str, Any]]:
+def _by_partition(ledger: Ledger, overdue: Counter[str | None]) -> list[dict[str, Any]]:
+    listed = ("partition", "rows", "ready_rows", "ended_well")
     return [
-        {name: getattr(owed, name) for name in ("partition", "rows", "ready_rows", "ended_well")}
+        {name: getattr(owed, name) for name in listed} | {"overdue_rows": overdue[owed.partition]}
         for owed in ledger.owed()
     ]
 

@@ -57,9 +57,12 @@ def _declaring_module(caller: FrameType) -> str:
     while frame and frame.f_code.co_name != "<module>":
         frame = frame.f_back
     is_import = frame is not None and frame.f_back is not None and "importlib" in frame.f_back.f_code.co_filename
-    variables = (frame if frame and is_import else caller).f_globals
+    return module_name((frame if frame and is_import else caller).f_globals)
+
+
+def module_name(variables: dict[str, Any]) -> str:
+    """The name of the module with these globals, which is the same whether it was imported or run."""
     name, spec = variables.get("__name__", ""), variables.get("__spec__")
     if name not in ("__main__", "__mp_main__"):
         return str(name)
-    # The same name whether it was imported or run.
     return str(spec.name) if spec else Path(variables.get("__file__") or name).stem

@@ -26,8 +26,6 @@ class Debt:
 
     # As `Result.backlog`.
     partitions: list[dict[str, Any]]
-    # Pending rows that have outlived the grace period with no parent.
-    overdue: int
     replayed: int
 
 
@@ -77,9 +75,9 @@ def stopped(result: Result, debt: Debt | None) -> Result:
 def _owing(result: Result, debt: Debt | None) -> Result:
     if debt is None:
         return result
-    rows = sum(each["rows"] for each in debt.partitions)
+    rows, overdue = (sum(each[name] for each in debt.partitions) for name in ("rows", "overdue_rows"))
     return replace(
-        result, backlog=debt.partitions, backlog_count=rows, overdue_count=debt.overdue, replayed_count=debt.replayed
+        result, backlog=debt.partitions, backlog_count=rows, overdue_count=overdue, replayed_count=debt.replayed
     )
 
 

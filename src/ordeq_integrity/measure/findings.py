@@ -179,4 +179,5 @@ def joint_share(taking: Sequence[Findings]) -> Share:
     rows = rows.select(nw.any_horizontal(*flags, ignore_nulls=True).alias(name) for name, flags in either.items())
     counts = engines.engine_of(rows).count_true(list(either))
     known = sum(findings.reasons.get(KNOWN, 0) for findings in taking)
-    return Share(max(counts["taken"] - known, 0), max(counts["needing"] - known, 1))
+    earlier = matches[0].child.rows_taken
+    return Share(max(counts["taken"] - known, 0) + earlier, max(counts["needing"] - known, 1) + earlier)

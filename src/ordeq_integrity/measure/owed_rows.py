@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 from ordeq_integrity.measure import engines
 from ordeq_integrity.measure.child_key import child_key
 from ordeq_integrity.measure.engines.base import FILE
-from ordeq_integrity.measure.match import REASON, Match
+from ordeq_integrity.measure.match import REASON, Match, flag_all
 from ordeq_integrity.measure.parent import Parent, meet
 from ordeq_integrity.measure.source import Source
 
@@ -22,16 +22,17 @@ def count_waiting(match: Match, stored: Source) -> Sequence[tuple[str, str, int]
     return engines.fetch(counts).rows()
 
 
-def split(match: Match, stored: Source) -> tuple[Any, Any]:
-    """The rows that have a parent now, and those that wait for one."""
-    match = _on(match, stored)
-    rows, is_orphan = match.flag(match.key.rows), nw.col(match.orphan_flag)
-    return match.child.hand_back(rows.filter(~is_orphan), {}), match.child.hand_back(rows.filter(is_orphan), {})
+def split(match: Match, stored: Source, where: Any = None) -> tuple[Any, Any]:
+    """The rows that have a parent now or that `where` does not select, and those that wait for one."""
+    match = _on(match, stored, where)
+    rows, is_orphan = flag_all(match.child, [match]), nw.col(match.orphan_flag)
+    ready, waiting = (match.child.hand_back(rows.filter(each), {}) for each in (~is_orphan, is_orphan))
+    return engines.engine_of(ready).storable().native, waiting
 
 
-def _on(match: Match, stored: Source) -> Match:
-    rule = replace(match.rule, where=None, measure=None)
-    if not all(isinstance(part, str) for part in rule.keys):
+def _on(match: Match, stored: Source, where: Any = None) -> Match:
+    rule = replace(match.rule, where=where, measure=None)
+    if where is not None or not all(isinstance(part, str) for part in rule.keys):
         # An expression may be one that only the child's own engine understands.
         stored = replace(stored, native=match.child.engine.for_expressions(stored.engine))
     stored = replace(stored, from_table=match.child.from_table)

@@ -94,7 +94,7 @@ def repaired_child(child: Source, orphans: Mapping[Match, Frame]) -> Source:
     return replace(child, native=child.engine.repaired(rows, replacements), original=child.original or child)
 
 
-def with_unknown_member(match: Match, parents: Sequence[Source]) -> Source:
+def with_unknown_member(match: Match, parents: Sequence[Source], *, is_used: bool) -> Source:
     """The first of `parents`, which are the check's parents as repaired so far, with the member if none has it."""
     for source, parent in zip(parents, match.parents, strict=True):
         rows, positions = source.open(parent.labels), [source.position(label) for label in parent.labels]
@@ -108,4 +108,19 @@ def with_unknown_member(match: Match, parents: Sequence[Source]) -> Source:
             return parents[0]
     first = parents[0]
     member = _unknown_values(match, first, match.parents[0].labels)
-    return replace(first, native=first.engine.with_row(member), members=(*first.members, member))
+    added = replace(first, native=first.engine.with_row(member), members=(*first.members, member))
+    if is_used and (why := _why_dropped(match, added)):
+        raise DeclarationError(
+            f"an unknown member that is added to {first.name} is null but for its key, so {why}, and the orphans "
+            f"would drop out after all. Give {first.name} a row for that key, with its other columns filled in"
+        )
+    return added
+
+
+def _why_dropped(match: Match, parent: Source) -> str | None:
+    if name := match.check.parents_own_check:
+        return f"it has no parent under {name}"
+    if match.rule.parent_where is None:
+        return None
+    rows = parent.open([], match.rule.parent_where)
+    return "parent_where leaves it out" if engines.is_empty(rows.filter(has_values(rows, parent.members[-1]))) else None

@@ -21,8 +21,8 @@ class SameRows:
         self._columns = [safe_name(position) for position in range(len(child.engine.columns))]
         self._key = child.column(key) if key else self._columns[0]
 
-    def of_child(self) -> Frame:
-        return self.child.open(self.child.engine.columns)
+    def of_child(self, where: Any = None) -> Frame:
+        return self.child.open(self.child.engine.columns, where)
 
     def of_stored(self, stored: Source) -> Frame:
         """Raises if the child's columns or types have changed so that it could not hold these rows."""

@@ -36,6 +36,8 @@ class Source:
     members: Sequence[Mapping[int, Any]] = ()
     # Whether rows that moved between partitions have been added to it or left out.
     has_moves: bool = False
+    # How many rows quarantines with no limit have taken from it so far.
+    rows_taken: int = 0
 
     @cached_property
     def engine(self) -> Engine:
@@ -158,3 +160,5 @@ class Check:
     known: Any = None
     # False for a further check of the same key, on a table as some node loads it.
     has_backlog: bool = True
+    # The name of a check that wants a parent for every row of this check's first parent.
+    parents_own_check: str | None = None

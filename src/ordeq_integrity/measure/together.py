@@ -66,12 +66,10 @@ def _measure_child(matches: Sequence[Match]) -> Measured:
         for check, each in measured.items()
         if isinstance(each, Findings) and each.share and not check.rule.has_limit
     }
-    if len(taking) > 1:
+    if len(taking) + bool(matches[0].child.rows_taken) > 1:
         share = attempt(reading(joint_share), list(taking.values()))
-        measured |= {
-            check: share if isinstance(share, Exception) else replace(each, joint_share=share)
-            for check, each in taking.items()
-        }
+        for check, each in taking.items():
+            measured[check] = share if isinstance(share, Exception) else replace(each, joint_share=share)
     return measured
 
 
@@ -93,11 +91,18 @@ def repaired(measured: Iterable[Findings]) -> Mapping[Source, Source]:
             tables[child] = repair.repaired_child(
                 child, {each.match: each.explained for each in on_child if each.reasons}
             )
-    for match in (findings.match for findings in repairs if findings.match.rule.on_orphans == "unknown"):
-        parents = match.check.parents
+        if share := next((each.joint_share or each.share for each in on_child if _takes_without_limit(each)), None):
+            tables[child] = replace(tables[child], rows_taken=share.taken)
+    for findings in (each for each in repairs if each.match.rule.on_orphans == "unknown"):
+        parents = [tables.get(each, each) for each in findings.match.check.parents]
         with reading_table(parents[0].name):
-            tables[parents[0]] = repair.with_unknown_member(match, [tables.get(each, each) for each in parents])
+            with_member = repair.with_unknown_member(findings.match, parents, is_used=bool(findings.reasons))
+        tables[findings.match.check.parents[0]] = with_member
     return tables
+
+
+def _takes_without_limit(findings: Findings) -> bool:
+    return findings.match.rule.on_orphans == "quarantine" and not findings.match.rule.has_limit and bool(findings.share)
 
 
 def grouped_by(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:

@@ -123,7 +123,7 @@ class Guard:
 
     def _open(self, table: CheckedTable, stage: Stage, *, is_child: bool) -> Source:
         io, earlier = table.io, self._sources.get(table)
-        is_saved = table.producer is not None and table.producer is not stage.step
+        is_saved = table.producer is not None and io not in stage.held
         if is_saved and not is_child and is_loaded_again(table, self._graph):
             assert isinstance(io, Input)
             io.unpersist()
@@ -162,7 +162,12 @@ class Guard:
             blank,
             saves_orphans=not own,
             has_backlog=not planned.variant,
+            parents_own_check=self._check_on(planned.parents[0]) if rule.on_orphans == "unknown" else None,
         )
+
+    def _check_on(self, table: CheckedTable) -> str | None:
+        checks = self._plan.selection.checks
+        return next((check.name for check in checks if check.child is table and check.blank.nulls == "fail"), None)
 
     def result_of(self, name: str) -> Result:
         return next(result for result in self.run.results if result.name == name)
@@ -199,8 +204,9 @@ class Guard:
             if isinstance(io, Input) and io in self._graph.readers and not self._graph.is_input(io):
                 io.unpersist()
         children = {check.child.io for check in stage.checks}
-        outputs = stage.step.node.outputs if stage.step else ()
-        return [self._repaired[io] if io in children & self._repaired.keys() else self._returned[io] for io in outputs]
+        return [
+            self._repaired[io] if io in children & self._repaired.keys() else self._returned[io] for io in stage.held
+        ]
 
     def crashed(self, node: str, error: BaseException) -> None:
         self._end("crashed", [node], _in_words(error))

@@ -60,7 +60,7 @@ class GuardedGraph:
         )
         gates = 0
         for stage in plan.selection.stages:
-            returned = self._add_step(stage.step, is_checked=bool(stage.checks)) if stage.step else {}
+            returned = self._add_step(stage.step, stage.held) if stage.step else {}
             if stage.checks:
                 gates += 1
                 self._add_checks(stage, gates, returned)
@@ -95,13 +95,13 @@ class GuardedGraph:
         self.nodes.append(_node(role.name, func, [*inputs, taken], [self._token, *outputs], checks, like))
         self.roles[func] = role
 
-    def _add_step(self, step: Step, *, is_checked: bool) -> dict[AnyIO, AnyIO]:
-        """Gives the IOs that hold the node's values until its gate saves them, if it is checked before that."""
+    def _add_step(self, step: Step, held: Sequence[AnyIO]) -> dict[AnyIO, AnyIO]:
+        """Gives the IOs that hold the node's `held` values until its gate saves them."""
         node, shown = step.node, None if step.is_extra else step
         inputs = [self._unsaved.get(io) or self._input(io, for_check=step.is_extra) for io in node.inputs]
-        returned: dict[AnyIO, AnyIO] = {io: self._stand_in(io, "returned") for io in node.outputs} if is_checked else {}
+        returned = {io: self._stand_in(io, "returned") for io in held}
         outputs = [returned.get(io) or self._unsaved.get(io, io) for io in node.outputs]
-        role = Role(step.name, begins=shown, ends=None if is_checked else shown)
+        role = Role(step.name, begins=shown, ends=None if held else shown)
         self._add(role, lambda guard, *values: guard.call(step, values), inputs, outputs, like=node)
         return returned
 

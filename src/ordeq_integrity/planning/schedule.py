@@ -7,7 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.planning.graph import Graph, Step
 from ordeq_integrity.planning.needs import Needs
-from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck
+from ordeq_integrity.planning.ordeq_private import AnyIO
+from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck, is_loaded_again
 from ordeq_integrity.planning.waits import Waits
 
 
@@ -17,6 +18,8 @@ class Stage:
 
     step: Step | None
     checks: tuple[PlannedCheck, ...] = ()
+    # The node's outputs that wait for the checks: all but parents that are judged by what their IO then holds.
+    held: tuple[AnyIO, ...] = ()
 
     def __str__(self) -> str:
         checks = f"the check {' and '.join(dict.fromkeys(check.name for check in self.checks))}"
@@ -57,9 +60,15 @@ def _stages(graph: Graph, checks: Sequence[PlannedCheck], needs: Needs) -> dict[
             on_step[producer] += together
         else:
             stages.append(Stage(None, together))
-    stages += [Stage(step, tuple(its_checks)) for step, its_checks in on_step.items()]
+    stages += [Stage(step, tuple(its_checks), _held(step, its_checks, graph)) for step, its_checks in on_step.items()]
     stage_of: dict[Step | PlannedCheck, Stage] = {check: stage for stage in stages for check in stage.checks}
     return stage_of | {stage.step: stage for stage in stages if stage.step}
+
+
+def _held(step: Step, checks: Sequence[PlannedCheck], graph: Graph) -> tuple[AnyIO, ...]:
+    parents = {parent for check in checks for parent in check.parents} - {check.child for check in checks}
+    saved_first = {parent.io for parent in parents if is_loaded_again(parent, graph)}
+    return tuple(io for io in step.node.outputs if checks and io not in saved_first)
 
 
 Wait = tuple[Step | PlannedCheck, Step | PlannedCheck]

@@ -35,6 +35,8 @@ class Selection:
     # One for every declaration, in order, as it stands before evaluation.
     blanks: list[Result]
     variables: Variables
+    # The runnables' nodes, as the user wrote them.
+    as_written: Sequence[AnyNode]
 
     @property
     def checks(self) -> list[PlannedCheck]:
@@ -87,7 +89,7 @@ def select(
     unevaluated = [
         replace(blank, hints=[_NOT_REACHED if key in active else _NOT_USED]) for key, blank in blanks.items()
     ]
-    return Selection(ordeq_graph, graph, schedule(graph, planned), unevaluated, variables)
+    return Selection(ordeq_graph, graph, schedule(graph, planned), unevaluated, variables, nodes_in(runnables))
 
 
 def _planned(key: ForeignKey, blank: Result, steps: "_Steps", tables: Tables) -> Iterator[PlannedCheck]:

@@ -172,10 +172,17 @@ def _backlog(result: Result) -> Iterator[str]:
             yield f"the rows of {_partition(each)} wait for a whole run that ends well: {again}"
     if len(worth_running) > _MOST_KEYS_SHOWN:
         yield "`ordeq-integrity backlog --ready` lists all the partitions to run again"
-    if result.overdue_count:
+    for each in [each for each in result.backlog if each.get("overdue_rows")][:_MOST_KEYS_SHOWN]:
+        drop = [
+            "ordeq-integrity",
+            "backlog",
+            result.name,
+            "--drop",
+            *(["--partition", each["partition"]] * bool(each["partition"])),
+        ]
         yield (
-            f"{counted(result.overdue_count, 'pending row')} of earlier runs outlived the grace period with no parent; "
-            f"add the parents, or give the rows up: ordeq-integrity backlog {shlex.quote(result.name)} --drop"
+            f"{counted(each['overdue_rows'], 'pending row')} of {_partition(each)} outlived the grace period with no "
+            f"parent; add the parents, or give up what is owed there, which a rerun undoes: {shlex.join(drop)}"
         )
 
 
