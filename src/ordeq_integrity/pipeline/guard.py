@@ -25,7 +25,7 @@ from ordeq_integrity.runs import Ending, Run
 from ordeq_integrity.sequence import evaluate
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.recorder import Recorder
-from ordeq_integrity.text import cause_of
+from ordeq_integrity.text import cause_of, without_secrets
 
 logger = logging.getLogger("ordeq_integrity")
 
@@ -185,7 +185,8 @@ class Guard:
 
     def not_saved(self, name: str, fault: BaseException) -> None:
         result = replace(self.result_of(name), orphans_path=None)
-        self._recorder.record(with_error(result, fault, f"{self._plan.own_outputs[name].io} could not be written: "))
+        output = without_secrets(str(self._plan.own_outputs[name].io))
+        self._recorder.record(with_error(result, fault, f"{output} could not be written: "))
 
     def gate(self, stage: Stage) -> list[Any]:
         """Raise if a check says stop. Otherwise give the values that the stage's node has to save."""
@@ -215,6 +216,7 @@ class Guard:
         """End the run, as its results say that it must."""
         run = self._end()
         kind = IntegrityError if any(result.status == "fail" for result in run.results) else DeclarationError
+        _blank_secrets(cause)
         raise kind(describe_stop(run.checks), run.results) from cause
 
     def _end(self, ending: Ending | None = None, ended_by: Sequence[str] = (), error: str | None = None) -> Run:
@@ -240,6 +242,13 @@ class Guard:
         for result in () if self._plan.settings.launch else results:
             if logger.isEnabledFor(level := logging.WARNING if result.status == "warn" else logging.INFO):
                 logger.log(level, "%s", describe(result))
+
+
+def _blank_secrets(error: BaseException | None) -> None:
+    """Ordeq's errors spell out their IO, connection string and all, and a traceback shows every cause."""
+    if error is not None:
+        error.args = tuple(without_secrets(each) if isinstance(each, str) else each for each in error.args)
+        _blank_secrets(error.__cause__ or error.__context__)
 
 
 def _in_words(error: BaseException) -> str:
