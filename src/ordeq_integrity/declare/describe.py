@@ -53,8 +53,8 @@ def _plain(count: int | None) -> int | None:
 
 
 def _in_words(rule: Rule, nulls: Nulls, child: str, parents: Sequence[str]) -> str:
-    where = "" if rule.where is None else f" where {rule.where}"
-    parent_where = "" if rule.parent_where is None else f" where {rule.parent_where}"
+    where = "" if rule.where is None else f" where {labels([rule.where])[0]}"
+    parent_where = "" if rule.parent_where is None else f" where {labels([rule.parent_where])[0]}"
     span = " to " if rule.closed == "left" else " up to and including "
     valid = f", valid at its {rule.at} ({span.join(rule.valid_between)})" if rule.valid_between else ""
     sentences = [

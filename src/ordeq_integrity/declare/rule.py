@@ -202,9 +202,10 @@ def no_such_option(name: str, known: Sequence[str]) -> str:
     return f"there is no option {name}; " + (f"did you mean {near[0]}?" if near else f"there are: {', '.join(known)}")
 
 
-def labels(parts: Sequence[Part]) -> list[str]:
+def labels(parts: Sequence[Any]) -> list[str]:
     """What results and messages call the parts of a key."""
-    return [str(part) for part in parts]
+    # An Ibis column prints as its whole table.
+    return [part.get_name() if hasattr(type(part), "get_name") else str(part) for part in parts]
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:
@@ -212,6 +213,8 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
 
 
 def _is_expression(value: Any) -> bool:
+    if type(value).__module__.startswith("ibis."):
+        return not hasattr(type(value), "schema")
     # A series has `alias` too, but also a length.
     return hasattr(type(value), "alias") and not hasattr(type(value), "__len__")
 

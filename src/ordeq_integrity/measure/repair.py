@@ -48,7 +48,7 @@ def _unknown_values(match: Match, source: Source, labels: Sequence[str]) -> dict
 
 
 def _as_value_of(value: Any, column: Frame) -> Any:
-    dtype = column.collect_schema().dtypes()[0]
+    dtype = engines.engine_of(column).key_type(column.columns[0], column.collect_schema().dtypes()[0])
     if isinstance(value, str) == is_text(dtype) and isinstance(value, bool) == (dtype == nw.Boolean):
         try:
             held = pl.Series([value]).cast(engines.fetch(column.head(0)).dtypes[0]).item()

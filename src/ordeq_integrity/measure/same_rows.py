@@ -43,7 +43,7 @@ class SameRows:
         flagged = self._flag_twins(rows, other)
         both = [
             flagged.filter(nw.col(_HAS_TWIN)).with_columns(nw.lit(0).alias(_IS_OTHER)),
-            _identified(other, self._columns).select(_IDENTITY, nw.lit(1).alias(_IS_OTHER)),
+            _identified(other, self._columns).with_columns(nw.lit(1).alias(_IS_OTHER)),
         ]
         is_other = nw.col(_IS_OTHER)
         # The rows of `other` are numbered last, so those of `rows` count from 1.

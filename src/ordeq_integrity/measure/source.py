@@ -12,7 +12,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import polars as pl
 
-from ordeq_integrity.declare.rule import Part, Rule
+from ordeq_integrity.declare.rule import Part, Rule, labels
 from ordeq_integrity.errors import DeclarationError, attempt
 from ordeq_integrity.measure import engines
 from ordeq_integrity.measure.engines import INTERNAL, Engine, Frame, safe_name
@@ -55,7 +55,7 @@ class Source:
 
     def label(self, part: Part) -> str:
         """A column in this table's spelling."""
-        return self.engine.columns[self.position(part)] if isinstance(part, str) else str(part)
+        return self.engine.columns[self.position(part)] if isinstance(part, str) else labels([part])[0]
 
     def open(self, parts: Iterable[Part], where: Any = None, conditions: Mapping[str, Any] | None = None) -> Frame:
         """The rows that `where` selects, with at least these parts as columns, and a column for each condition."""
@@ -94,6 +94,7 @@ class Source:
         return not isinstance(attempt(lambda: self.open(parts).collect_schema()), Exception)
 
     def position(self, name: str) -> int:
+        self.engine.expect(name)
         columns = self.engine.columns
         if any("\r" in column.rstrip() for column in columns) and self.head(1).is_empty():
             raise DeclarationError(

@@ -10,13 +10,13 @@ from ordeq_integrity.measure.parent import Parent
 from ordeq_integrity.text import counted
 
 MOST_KEYS_DIAGNOSED = 1_000
-MOST_PARENT_KEYS_READ = 200_000
 
 
 class Evidence:
     def __init__(self, absent: KeyCounts, parent: Parent) -> None:
         self.of = parent
         self.table = parent.source.name
+        self.most_read = parent.source.engine.most_keys_sampled
         self.absent = absent
         self.sample = absent.commonest.head(MOST_KEYS_DIAGNOSED)
         self.keys = self.sample.drop(ROWS)
@@ -25,12 +25,12 @@ class Evidence:
     def parent(self) -> pl.DataFrame:
         """The parent's keys under the child's names: all if they are in memory anyway, else the first ones."""
         frame = self.of.keys.select(*self.of.written)
-        keys = engines.fetch(frame if self.of.is_held else frame.head(MOST_PARENT_KEYS_READ))
+        keys = engines.fetch(frame if self.of.is_held else frame.head(self.most_read))
         return keys.rename(dict(zip(self.of.written, self.keys.columns, strict=True)))
 
     @property
     def has_whole_parent(self) -> bool:
-        return self.of.is_held or self.parent.height < MOST_PARENT_KEYS_READ
+        return self.of.is_held or self.parent.height < self.most_read
 
     def rows_in_words(self, rows: int) -> str:
         return ("at least " if self.absent.distinct > self.sample.height else "") + counted(rows, "row")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from ordeq_integrity.measure.diagnose.evidence import MOST_PARENT_KEYS_READ, Evidence, holds_text
+from ordeq_integrity.measure.diagnose.evidence import Evidence, holds_text
 from ordeq_integrity.text import grouped, shown
 
 _NULL_MARKERS = ["", "na", "n/a", "#n/a", "<na>", "null", "(null)", "none", "nil", "nan", "nat", r"\n", "-", "-1", "0"]
@@ -133,7 +133,7 @@ def _near_misses(evidence: Evidence) -> Iterator[Explained]:
         return
     words = dict(enumerate(keys.to_series().head(_MOST_NEAR_MISSES)))
     words = {index: word for index, word in words.items() if len(word) >= _SHORTEST_NEAR_MISS and not word.isdigit()}
-    if not words or parent.height >= MOST_PARENT_KEYS_READ:
+    if not words or parent.height >= evidence.most_read:
         return
     known = parent.to_series().cast(pl.String)
     if known.len() > _MOST_NEIGHBOURS:

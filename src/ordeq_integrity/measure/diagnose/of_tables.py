@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from ordeq_integrity.measure.diagnose.evidence import MOST_PARENT_KEYS_READ, Evidence, holds_text
+from ordeq_integrity.measure.diagnose.evidence import Evidence, holds_text
 from ordeq_integrity.measure.key_counts import ROWS
 from ordeq_integrity.text import counted, shown
 
@@ -53,7 +53,7 @@ def _better_column(evidence: Evidence) -> str | None:
     keys, counts = evidence.keys.to_series(), evidence.sample[ROWS]
     matched = {
         column.name: int(counts.filter(_is_among(keys, column)).sum())
-        for column in evidence.of.source.head(MOST_PARENT_KEYS_READ)
+        for column in evidence.of.source.head(evidence.most_read)
         if column.name not in evidence.of.labels
         # Small numbers, such as quantities, match by chance unless the column is a key itself.
         and (holds_text(column.dtype) or column.dtype.is_integer())

@@ -52,6 +52,8 @@ class Engine(ABC):
     name: ClassVar[str]
     # A parent with up to this many keys has them read into memory.
     most_keys_held: ClassVar[int] = 0
+    # Hints read up to this many rows of a parent whose keys are not held.
+    most_keys_sampled: ClassVar[int] = 200_000
     # Whether a parent on this engine is joined where it is, or its keys are looked up in memory.
     joins_in_place: ClassVar[bool] = True
     in_memory = False
@@ -73,6 +75,9 @@ class Engine(ABC):
     @cached_property
     def columns(self) -> list[str]:
         return list(self.native.columns)
+
+    def expect(self, name: str) -> None:  # noqa: B027
+        """Hear of a column that a check reads. An empty list of dicts names none of its own, and so has any."""
 
     def copy(self) -> Any:
         """The table as an object that can be edited in place without changing this one."""
@@ -257,8 +262,9 @@ class Engine(ABC):
         return [wrap(rows) if rows.height <= room else None for rows in found]
 
     def count_true(self, flags: Sequence[str]) -> dict[str, int]:
-        # Spark cannot sum booleans.
-        sums = wrap(self.native).select(nw.len().alias(ALL_ROWS), *(nw.col(f).cast(nw.Int64).sum() for f in flags))
+        # Spark cannot sum booleans, and PostgreSQL casts them to 32 bits alone.
+        ones = (nw.col(flag).cast(nw.Int32).cast(nw.Int64) for flag in flags)
+        sums = wrap(self.native).select(nw.len().alias(ALL_ROWS), *(each.sum() for each in ones))
         return {
             name: int(count or 0) for name, count in type(self)(sums.to_native()).fetch().row(0, named=True).items()
         }

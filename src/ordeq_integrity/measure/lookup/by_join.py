@@ -42,9 +42,10 @@ class JoinLookup:
         # A left join is the anti-join that keeps every row, so that one pass serves all of a child's keys.
         aliases = [f"{name}_{index}" for index in range(len(columns))]
         known = self._parent.select(nw.col(key).alias(alias) for key, alias in zip(self._keys, aliases, strict=True))
-        known = known.unique().with_columns(nw.lit(True).alias(name))
+        # Not `unique`, which on Ibis is a window whose size a database cannot estimate.
+        known = known.group_by(aliases).agg(nw.len().alias(name))
         joined = child.join(known, left_on=list(columns), right_on=aliases, how="left")
-        return joined.with_columns(nw.col(name).fill_null(False))
+        return joined.with_columns(~nw.col(name).is_null())
 
     def flag_valid(self, child: Frame, columns: Sequence[str], at: str, name: str, unjoined: Frame) -> Frame:
         moments = unjoined.select(*columns, at).unique()
