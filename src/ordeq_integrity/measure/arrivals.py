@@ -30,7 +30,7 @@ def _typed(values: Sequence[object], dtype: pl.DataType) -> pl.Series:
     if isinstance(dtype, pl.Datetime):
         return text.str.to_datetime(strict=False).cast(dtype)
     if dtype == pl.Binary:
-        return text.str.decode("hex", strict=False)
+        return text.str.replace_all("-", "").str.decode("hex", strict=False)
     return (
         text.str.strip_suffix(".0").cast(dtype, strict=False) if dtype.is_integer() else text.cast(dtype, strict=False)
     )

@@ -11,6 +11,7 @@ import polars as pl
 from ordeq_integrity.errors import reading_table
 from ordeq_integrity.measure import engines
 from ordeq_integrity.measure.engines import INTERNAL, Frame, engine_of
+from ordeq_integrity.measure.key_types import with_converted
 from ordeq_integrity.measure.match import Match, flag_all
 from ordeq_integrity.measure.parent import MOST_KEYS_MOVED, names
 from ordeq_integrity.measure.source import Source
@@ -92,11 +93,8 @@ def _with_descendants(match: Match, rows: Frame) -> Frame:
         return rows
     rows, above = match.in_types_of(parent, rows, as_they_are=False)
     own = names("own", len(above))
-    edges = rows.select(
-        *(
-            convert(nw.col(column)).alias(name)
-            for convert, column, name in zip(parent.from_parent, parent.columns, own, strict=True)
-        ),
+    edges = with_converted(rows, zip(parent.from_parent, parent.columns, own, strict=True)).select(
+        *own,
         *above,
         _LOST,
         follows=nw.col(match.selected_flag),

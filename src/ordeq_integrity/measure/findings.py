@@ -17,6 +17,7 @@ from ordeq_integrity.measure.parent import type_mismatches
 from ordeq_integrity.measure.parent_findings import ParentFindings, cardinality, duplicates
 from ordeq_integrity.measure.repair import kept_children
 from ordeq_integrity.measure.scan import Scan
+from ordeq_integrity.measure.uuids import with_uuids_as_text
 from ordeq_integrity.result import KNOWN, NO_SUCH_KEY, NULL_KEY, PENDING
 
 
@@ -147,7 +148,8 @@ def _count_keys(match: Match, scan: Scan, orphans: Frame, reasons: Mapping[str, 
     if floats := [name for name, dtype in zip(key.columns, key.types, strict=True) if dtype.is_float()]:
         orphans = orphans.with_columns(nw.col(*floats).fill_nan(None))
     counts = count_keys(orphans, key.columns, streamed_rows=0 if scan.is_held else scan.orphan_count)
-    return KeyCounts(counts.distinct, counts.commonest.rename(dict(zip(key.columns, key.labels, strict=True))))
+    commonest = with_uuids_as_text(counts.commonest)
+    return KeyCounts(counts.distinct, commonest.rename(dict(zip(key.columns, key.labels, strict=True))))
 
 
 def _share(match: Match, reasons: Mapping[str, int], needing_parent: int) -> Share | None:

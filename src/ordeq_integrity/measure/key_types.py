@@ -5,11 +5,15 @@ A value that the common type cannot hold exactly becomes null, and so matches no
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 import narwhals.stable.v2 as nw
+import polars as pl
+
+from ordeq_integrity.measure.uuids import UuidBytes, as_uuid
 
 _UNITS = ("s", "ms", "us", "ns")
 _DECIMAL_DIGITS = 38
@@ -45,6 +49,17 @@ class Conversion:
         return key.cast(self.target)
 
 
+def with_converted(rows: nw.LazyFrame[Any], parts: Iterable[tuple[Conversion, str, str]]) -> nw.LazyFrame[Any]:
+    """Add each column, converted, under its alias."""
+    for convert, column, alias in parts:
+        if isinstance(convert.source, UuidBytes) and is_text(convert.target):
+            # Narwhals cannot spell bytes out.
+            rows = nw.from_native(rows.to_native().with_columns(as_uuid(pl.col(column)).alias(alias)))
+        else:
+            rows = rows.with_columns(convert(nw.col(column)).alias(alias))
+    return rows
+
+
 def is_null(key: nw.Expr, dtype: Any) -> nw.Expr:
     return key.is_null() | key.is_nan().fill_null(False) if dtype.is_float() else key.is_null()
 
@@ -60,7 +75,8 @@ def is_whole(dtype: Any) -> bool:
 def common_type(child: Any, parent: Any) -> Any | None:
     """The type in which the two compare exactly, or None. The child's where it serves: the child is the larger."""
     pair = (child, parent)
-    if all(is_text(dtype) or is_whole(dtype) or dtype == nw.Date for dtype in pair) and any(map(is_text, pair)):
+    has_text = (is_text(dtype) or is_whole(dtype) or isinstance(dtype, nw.Date | UuidBytes) for dtype in pair)
+    if all(has_text) and any(map(is_text, pair)):
         return nw.String()
     if all(dtype.is_numeric() for dtype in pair):
         return _common_number(child, parent)
@@ -105,9 +121,11 @@ def _from_float(key: nw.Expr, target: Any) -> nw.Expr:
     # Both bounds are powers of two, so they are exact as floats.
     key = nw.when((key >= float(low)) & (key < float(high + 1))).then(key)
     if target.is_integer():
-        return nw.when(key % 1 == 0).then(key).cast(target)
+        return nw.when(key.floor() == key).then(key).cast(target)
     scale = min(target.scale, _EXACT_FLOAT_SCALE)
-    key = nw.when((key * 2.0**scale) % 1 == 0).then(key)
+    # Not with `%`, for which PostgreSQL rounds a float to 15 digits.
+    bits = (key.abs() - key.abs().floor()) * 2.0**scale
+    key = nw.when(bits.floor() == bits).then(key)
     whole = key.floor()
     fraction = (key - whole).cast(nw.Decimal(_EXACT_FLOAT_SCALE + 1, scale))
     exact = whole.cast(nw.Int64).cast(nw.Decimal(19 + scale, scale)) + fraction

@@ -8,6 +8,7 @@ from ordeq_integrity.measure import engines
 from ordeq_integrity.measure.engines import Frame, engine_of
 from ordeq_integrity.measure.match import REASON, Match
 from ordeq_integrity.measure.parent import MOST_KEYS_MOVED, names
+from ordeq_integrity.measure.uuids import uuid_text
 from ordeq_integrity.result import KNOWN, PENDING
 
 _ROWS, _MOST, _IDENTITY, _IS_KNOWN = "rows", "most", "identity", "is_known"
@@ -43,4 +44,6 @@ def _as_text(keys: pl.Series) -> pl.Series:
     """A null key is a blank cell. Integers that became floats for the sake of a null read as integers."""
     if keys.dtype.is_float():
         return keys.fill_nan(None).cast(pl.String).str.strip_suffix(".0").fill_null("")
-    return (keys.bin.encode("hex") if keys.dtype == pl.Binary else keys.cast(pl.String)).fill_null("")
+    if keys.dtype == pl.Binary:
+        keys = uuid_text(keys).fill_null(keys.bin.encode("hex"))
+    return keys.cast(pl.String).fill_null("")

@@ -15,7 +15,7 @@ from ordeq_integrity.errors import reading_table
 from ordeq_integrity.measure import times
 from ordeq_integrity.measure.child_key import ChildKey, child_key
 from ordeq_integrity.measure.engines import INTERNAL, Frame, engine_of
-from ordeq_integrity.measure.key_types import is_text
+from ordeq_integrity.measure.key_types import is_text, with_converted
 from ordeq_integrity.measure.parent import Parent, meet, names
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.result import NO_SUCH_KEY, NOT_VALID, NULL_KEY, PENDING, SET_ASIDE
@@ -144,8 +144,7 @@ class Match:
         if as_they_are and (as_categories or all(conversion.is_identity for conversion in conversions)):
             return rows, list(self.key.columns)
         aliases = names("reference", len(conversions))
-        parts = zip(conversions, self.key.columns, aliases, strict=True)
-        return rows.with_columns(convert(nw.col(column)).alias(alias) for convert, column, alias in parts), aliases
+        return with_converted(rows, zip(conversions, self.key.columns, aliases, strict=True)), aliases
 
     def is_unresolved(self, references: Frame, unjoined: Frame) -> tuple[Frame, nw.Expr]:
         return self._is_missing(references, unjoined, self.parents, at_the_time=True)

@@ -14,8 +14,8 @@ from ordeq_integrity.errors import DeclarationError, reading_table
 from ordeq_integrity.measure import engines, times
 from ordeq_integrity.measure.child_key import ChildKey
 from ordeq_integrity.measure.engines import Frame, engine_of
-from ordeq_integrity.measure.key_types import Conversion, common_type, is_null, is_text, is_whole
-from ordeq_integrity.measure.lookup.by_join import VALID_FROM, VALID_TO, JoinLookup, Lookup
+from ordeq_integrity.measure.key_types import Conversion, common_type, is_null, is_text, is_whole, with_converted
+from ordeq_integrity.measure.lookup.by_join import VALID_FROM, VALID_TO, Lookup
 from ordeq_integrity.measure.lookup.in_memory import MemoryLookup
 from ordeq_integrity.measure.source import Source
 
@@ -63,9 +63,10 @@ class Parent:
         for bound, alias in zip(self.bounds, (VALID_FROM, VALID_TO), strict=False):
             rows = bound.add(rows, alias).with_columns(times.as_bound(nw.col(alias), bound, self.time).alias(alias))
         parts = list(zip(self.columns, self.from_parent, self.written, self.converted, strict=True))
+        rows = with_converted(rows, zip(self.from_parent, self.columns, self.converted, strict=True))
         keys = rows.filter(*(~is_null(nw.col(column), convert.source) for column, convert, _, _ in parts)).select(
             *(nw.col(column).alias(written) for column, _, written, _ in parts),
-            *(convert(nw.col(column)).alias(converted) for column, convert, _, converted in parts),
+            *self.converted,
             *(VALID_FROM, VALID_TO)[: len(self.bounds)],
         )
         return engines.pin(keys) if self.pinned else keys
@@ -110,7 +111,7 @@ class Parent:
         """A lookup for these converted columns of `child`, on whichever engine that is."""
         engine = engine_of(child)
         if engine.joins_in_place and engine.can_join(engine_of(self.rows)):
-            return JoinLookup(self._keys_in_engine.drop(*self.written), self.converted)
+            return engine_of(self._keys_in_engine.drop(*self.written)).as_lookup(self.converted)
         return engine.lookup(self._held_lookup if self.is_held else self._in_memory(self._fetch_for(child, columns)))
 
     def _fetch_for(self, child: Frame, columns: Sequence[str]) -> Any:
@@ -178,8 +179,8 @@ def type_mismatches(child: ChildKey, parent: Parent) -> list[str]:
         other = theirs if is_text(ours) else ours if is_text(theirs) else None
         if ours.is_float() and theirs.is_float() and ours != theirs:
             consequence = "fractions such as 0.1 differ between them"
-        elif other is not None and (is_whole(other) or other == nw.Date):
-            form = "ISO" if other == nw.Date else "plain decimal"
+        elif other is not None and (is_whole(other) or other in (nw.Date, nw.Binary)):
+            form = "ISO" if other == nw.Date else "UUID" if other == nw.Binary else "plain decimal"
             consequence = f"they were compared as {form} text, but a join on them needs a cast"
         else:
             continue

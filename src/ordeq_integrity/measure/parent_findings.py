@@ -13,6 +13,7 @@ from ordeq_integrity.measure.key_counts import repeated_keys
 from ordeq_integrity.measure.lookup.by_join import VALID_FROM, VALID_TO
 from ordeq_integrity.measure.match import Match
 from ordeq_integrity.measure.parent import Parent
+from ordeq_integrity.measure.uuids import with_uuids_as_text
 from ordeq_integrity.result import Key
 
 SAMPLE_SIZE = 10
@@ -64,7 +65,7 @@ def _as_joined(match: Match, parent: Parent) -> Frame:
 
 
 def _sample(keys: Frame, parent: Parent) -> list[Key]:
-    first = engines.fetch(keys.sort(parent.written).head(SAMPLE_SIZE))
+    first = with_uuids_as_text(engines.fetch(keys.sort(parent.written).head(SAMPLE_SIZE)))
     return first.rename(dict(zip(parent.written, parent.labels, strict=True))).to_dicts()
 
 

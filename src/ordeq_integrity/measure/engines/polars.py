@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import polars as pl
 
 from ordeq_integrity.declare.rule import Sql
@@ -14,6 +15,7 @@ from ordeq_integrity.measure.engines.base import ROW, Engine, Frame, OtherColumn
 from ordeq_integrity.measure.engines.sieve import MOST_CELLS_HELD, Sieve, Sifted, compact
 from ordeq_integrity.measure.lookup.by_join import Lookup
 from ordeq_integrity.measure.lookup.in_memory import MemoryLookup
+from ordeq_integrity.measure.uuids import UuidBytes
 
 # Steps of a query plan that are costly to repeat, or that give their rows in another order each time.
 _COSTLY_STEPS = re.compile(r"(?i:csv|ndjson|python) SCAN|JOIN|AGGREGATE|UNIQUE|SORT|OPAQUE")
@@ -109,6 +111,9 @@ class PolarsEngine(Engine):
 
     def take_in(self, rows: pl.DataFrame) -> Frame:
         return wrap(rows)
+
+    def key_type(self, name: str, dtype: Any) -> Any:
+        return UuidBytes() if dtype == nw.Binary else dtype
 
     def compares_exactly(self, names: Sequence[str]) -> bool:
         return True
