@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.engines import Engine
+from support.postgres import find_programs, running
 from support.projects import Project
 
 settings.register_profile(
@@ -57,9 +58,21 @@ def spark(java, tmp_path_factory):
     session.stop()
 
 
-@pytest.fixture(params=["polars", "lazy", "pandas", "duckdb", pytest.param("spark", marks=pytest.mark.spark)])
+@pytest.fixture(scope="session")
+def postgres():
+    if not find_programs():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("these tests need PostgreSQL, which is not installed")
+    with running() as server:
+        yield server
+
+
+IN_PROCESS = ["polars", "lazy", "pandas", "duckdb", "arrow", "dicts", "ibis-duckdb"]
+
+
+@pytest.fixture(params=[*IN_PROCESS, "ibis-postgres", pytest.param("spark", marks=pytest.mark.spark)])
 def engine(request):
-    return Engine(request.param, request.getfixturevalue("spark") if request.param == "spark" else None)
+    server = {"spark": "spark", "ibis-postgres": "postgres"}.get(request.param)
+    return Engine(request.param, server and request.getfixturevalue(server))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec
 from ordeq_integrity.declare.describe import blank_result
 from ordeq_integrity.declare.rule import Part, Rule
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.measure.engines import engine_of
+from ordeq_integrity.measure.engines import engine_of, is_list_of_rows
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.result import Result
 from ordeq_integrity.sequence import evaluate
@@ -41,9 +41,7 @@ def check(child: Any, parent: Any, **options: Any) -> Result:
     [{'product_id': 'P9'}]
     """
     rule, source = Rule(**options), Source("child", child)
-    frames = parent if isinstance(parent, list | tuple) else [parent]
-    if not frames:
-        raise DeclarationError("the list of parents is empty")
+    frames = parent if isinstance(parent, list | tuple) and not is_list_of_rows(parent) else [parent]
     parents = [
         source if frame is child else Source("parent" if len(frames) == 1 else f"parent_{number}", frame)
         for number, frame in enumerate(frames, start=1)

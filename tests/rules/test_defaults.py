@@ -29,7 +29,7 @@ def random_tables(seed):
 
 def test_a_pass_joins_exactly_and_a_repair_accounts_for_every_row(engine):
     statuses = set()
-    for seed in range(8 if engine.name == "spark" else 60):
+    for seed in range(60 if engine.has_order else 8):
         child, parent, on = random_tables(seed)
         ids = child["id"].to_list()
         result = check(engine(child), engine(parent), on=on)

@@ -36,6 +36,8 @@ def typed(dtype, *values):
     ],
 )
 def test_mixed_types_on_every_engine(engine, child, parent, orphans):
+    if engine.name == "dicts" and not orphans:
+        pytest.skip("an empty list has no types")
     result = check(engine(k=child), engine(k=parent), on="k")
     assert engine.column(result.orphans, "k") == orphans
     assert to_polars(result.orphans).schema["k"] == to_polars(engine(k=child)).schema["k"]

@@ -145,8 +145,12 @@ def random_case(seed):
 
 
 def test_combinations_of_options_agree_with_plain_python(engine):
-    for seed in range({"spark": 8, "duckdb": 40}.get(engine.name, 120)):
+    for seed in range(
+        {"spark": 8, "duckdb": 40, "arrow": 30, "dicts": 60, "ibis-duckdb": 4, "ibis-postgres": 8}.get(engine.name, 120)
+    ):
         child, parents, options, (reasons, counts) = random_case(seed)
+        if engine.name == "dicts" and not all(each["use"].count() for each in (child, *parents)):
+            continue  # Dicts have no columns or types but those that their values show.
         result = check(engine(child), [engine(parent) for parent in parents], **options)
         assert result.error is None, (seed, options)
         assert dict(to_polars(result.orphans).select("id", "_reason").rows()) == reasons, (seed, options)

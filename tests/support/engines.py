@@ -1,18 +1,27 @@
+from uuid import uuid4
+
 import narwhals.stable.v2 as nw
 import polars as pl
+from ordeq import IO, Input, node
+
+from ordeq_integrity import ForeignKey, run
 
 
 class Engine:
     """Makes one engine's frames from columns, and reads them back."""
 
-    def __init__(self, name, spark=None):
+    def __init__(self, name, server=None):
         self.name = name
-        self.spark = spark
-        self.has_order = name != "spark"
+        self.server = server
+        self.has_order = name not in ("spark", "ibis-duckdb", "ibis-postgres")
         if name == "duckdb":
             import duckdb
 
             self.connection = duckdb.connect()
+        if name.startswith("ibis"):
+            import ibis
+
+            self.connection = server.connect() if server else ibis.duckdb.connect()
 
     def __call__(self, frame=None, /, **columns):
         frame = pl.DataFrame(columns) if frame is None else frame
@@ -23,18 +32,45 @@ class Engine:
             return frame.to_pandas(use_pyarrow_extension_array=any(c.has_nulls() or c.dtype.is_nested() for c in frame))
         if self.name == "duckdb":
             return self.connection.from_arrow(frame.to_arrow())
+        if self.name in ("arrow", "dicts"):
+            return frame.to_arrow() if self.name == "arrow" else frame.to_dicts()
+        if self.name.startswith("ibis"):
+            return self._stored(frame.to_arrow())
         from pyspark.sql.pandas.types import from_arrow_schema
 
         table = frame.to_arrow()
-        return self.spark.createDataFrame(table, from_arrow_schema(table.schema, prefer_timestamp_ntz=True))
+        return self.server.createDataFrame(table, from_arrow_schema(table.schema, prefer_timestamp_ntz=True))
+
+    def _stored(self, table):
+        name = f"t{uuid4().hex}"
+        if self.server:
+            self.server.store(name, table)
+        else:
+            self.connection.con.from_arrow(table).create(name)
+        return self.connection.table(name)
 
     def column(self, frame, name):
         """In the frame's order; sorted where the engine has none."""
+        if isinstance(frame, list) and not frame:
+            return []
         values = to_polars(frame.select(f'"{name}"') if self.name == "duckdb" else frame)[name]
         return (values if self.has_order else values.sort()).to_list()
 
 
+def load(child, parent, partition=None, **options):
+    """Run a quarantine. Gives the result, and what the node received."""
+    child, received = Input(child), []
+    options = {"on": "k", "name": "fk", "on_orphans": "quarantine", "max_orphan_percent": 100} | options
+    receive = node(lambda rows: received.append(rows), inputs=child, outputs=IO())
+    (result,) = run(receive, checks=ForeignKey(child, Input(parent), **options), partition=partition)
+    return result, received[0]
+
+
 def to_polars(frame):
+    if isinstance(frame, list):
+        return pl.DataFrame(frame, schema=None if frame else getattr(frame, "labels", None), infer_schema_length=None)
+    if nw.dependencies.is_pyarrow_table(frame) or nw.dependencies.is_ibis_table(frame):
+        return pl.DataFrame(frame.to_pyarrow() if hasattr(frame, "to_pyarrow") else frame)
     if nw.dependencies.is_pandas_dataframe(frame):
         return pl.from_pandas(frame)
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):

@@ -18,7 +18,21 @@ _OTHERS: Mapping[str, tuple[str, Callable[[Any], object]]] = {
     "pandas": (r"\b(pandas|pd)\.", lambda table: nw.dependencies.is_pandas_dataframe(table)),
     "duckdb": ("DuckDBPyRelation", lambda table: nw.dependencies.is_duckdb_relation(table)),
     "spark": ("pyspark", lambda table: type(table).__module__.startswith("pyspark.sql.") and hasattr(table, "toDF")),
+    "arrow": (r"\b(pyarrow|pa)\.(lib\.)?Table", lambda table: nw.dependencies.is_pyarrow_table(table)),
+    "ibis": (r"\b(ibis|ir)\.", lambda table: nw.dependencies.is_ibis_table(table)),
+    # Outputs for lists are told by their shape, not by a name.
+    "rows": (r"(?!)", lambda table: is_list_of_rows(table)),
 }
+
+
+def is_list_of_rows(table: Any) -> bool:
+    """Whether it starts with a dict or a header, unlike a list of tables. An empty list has no rows."""
+    if not isinstance(table, list | tuple):
+        return False
+    first: Any = next((row for row in table if not isinstance(row, list | tuple) or row), {})
+    if isinstance(first, list | tuple):
+        return not any(isinstance(cell, Mapping | list | tuple) for cell in first)
+    return isinstance(first, Mapping)
 
 
 def find_engine(table: Any) -> Engine | None:

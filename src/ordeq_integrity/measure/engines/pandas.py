@@ -9,8 +9,10 @@ from uuid import UUID
 
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.measure.engines.arrow import as_series, in_type
 from ordeq_integrity.measure.engines.base import Engine
 from ordeq_integrity.measure.engines.converted import ConvertedEngine
 
@@ -47,6 +49,8 @@ class PandasEngine(ConvertedEngine):
         """Arrow has no type for a column of mixed Python objects, so that becomes text, as do UUIDs."""
         level = position - self.native.shape[1]
         values = self.native.iloc[:, position] if level < 0 else self.native.index.get_level_values(self._levels[level])
+        if _is_arrow_uuid(values.dtype):
+            return as_series(pa.array(values))
         with suppress(TypeError, ValueError, OverflowError, NotImplementedError):
             converted = pl.Series(pl.from_pandas(values))
             is_doubtful = values.dtype == object and (converted.dtype.is_temporal() or converted.dtype == pl.Binary)
@@ -96,20 +100,23 @@ class PandasEngine(ConvertedEngine):
         """Stored rows in this table's own types, wherever those hold them."""
         own = self._flat(self.native)
         return pd.DataFrame(
-            {label: self._in_type(values, own[label].dtype) for label, values in zip(own.columns, rows, strict=True)}
+            {label: self._in_type(values, own[label]) for label, values in zip(own.columns, rows, strict=True)}
         )
 
-    def _in_type(self, values: pl.Series, dtype: Any) -> Any:
-        if dtype == object:
-            return pd.Series(values.to_list(), dtype=object)
-        is_arrow = isinstance(dtype, pd.ArrowDtype)
+    def _in_type(self, values: pl.Series, own: Any) -> Any:
+        if _is_arrow_uuid(own.dtype):
+            return pd.Series(pd.arrays.ArrowExtensionArray(in_type(values, pa.uuid())))
+        if own.dtype == object:
+            are_uuids = any(isinstance(each, UUID) for each in own.dropna().head(1))
+            return pd.Series(in_type(values, pa.uuid()).to_pylist() if are_uuids else values.to_list(), dtype=object)
+        is_arrow = isinstance(own.dtype, pd.ArrowDtype)
         converted = (
             values.to_pandas(use_pyarrow_extension_array=True)
             if is_arrow
             else self._from_polars(values.to_frame()).iloc[:, 0]
         )
         with suppress(TypeError, ValueError):
-            if _are_equal(typed := converted.astype(dtype), converted):
+            if _are_equal(typed := converted.astype(own.dtype), converted):
                 return typed
         return converted
 
@@ -131,6 +138,10 @@ class PandasEngine(ConvertedEngine):
 
     def _indexed(self, frame: Any) -> Any:
         return frame.set_index(self._levels) if self._levels else frame
+
+
+def _is_arrow_uuid(dtype: Any) -> bool:
+    return isinstance(dtype, pd.ArrowDtype) and dtype.pyarrow_dtype == pa.uuid()
 
 
 def _are_equal(one: Any, other: Any) -> bool:

@@ -1,0 +1,106 @@
+"""PyArrow tables."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+from uuid import UUID
+
+import polars as pl
+import pyarrow as pa
+
+from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.measure.engines.base import Engine
+from ordeq_integrity.measure.engines.converted import ConvertedEngine
+from ordeq_integrity.measure.uuids import uuid_text
+
+
+class ArrowEngine(ConvertedEngine):
+    name = "Arrow"
+
+    @staticmethod
+    def _from_polars(rows: pl.DataFrame) -> Any:
+        return rows.to_arrow()
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return list(self.native.column_names)
+
+    def copy(self) -> Any:
+        return self.native
+
+    def only(self, names: Sequence[str]) -> Any:
+        return self.native.select(range(len(names)))
+
+    def _convert(self, position: int) -> pl.Series:
+        return as_series(self.native.column(position))
+
+    def _take(self, positions: pl.Series, extra: Mapping[str, pl.Series]) -> Any:
+        rows = pa.table([_taken(each, positions.to_arrow()) for each in self.native.columns], schema=self.native.schema)
+        for name, values in extra.items():
+            rows = rows.append_column(name, values.to_arrow())
+        return rows
+
+    def _replace(self, native: Any, rows: pl.Series, values: Mapping[int, Any]) -> Any:
+        # Taken from a further row, as Arrow's `if_else` lacks some types.
+        places = pl.select(pl.when(rows).then(len(rows)).otherwise(pl.int_range(len(rows)))).to_series().to_arrow()
+        longer = ArrowEngine(native).with_row(values)
+        for position in values:
+            native = native.set_column(position, longer.field(position), _taken(longer.column(position), places))
+        return native
+
+    def with_row(self, values: Mapping[int, Any]) -> Any:
+        fields, columns = [], []
+        for position, (field, column) in enumerate(zip(self.native.schema, self.native.columns, strict=True)):
+            cell = in_type(pl.Series([values[position]]), field.type) if position in values else pa.nulls(1, field.type)
+            # A column without values has no type to keep.
+            own = column.chunks if cell.type == field.type else [pa.nulls(column.null_count, cell.type)]
+            columns.append(pa.chunked_array([*own, cell]))
+            fields.append(field.with_type(cell.type).with_nullable(field.nullable or position not in values))
+        return pa.table(columns, schema=pa.schema(fields, self.native.schema.metadata))
+
+    def storable(self) -> Engine:
+        stored = super().storable()
+        for name, own, values in zip(self.columns, self.native.columns, stored.fetch(), strict=True):
+            back = pa.chunked_array([in_type(values, own.type)])
+            # NaN is not equal to itself.
+            if not (back.equals(own) or repr(back.to_pylist()) == repr(own.to_pylist())):
+                raise DeclarationError(f"the column {name} is {own.type}, which cannot be stored exactly; cast it")
+        return stored
+
+    def appended(self, stored: Engine) -> Any:
+        columns = list(map(in_type, self._aligned(stored)[1].collect(), self.native.schema.types))
+        fields = [
+            field.with_type(column.type).with_nullable(field.nullable or column.null_count > 0)
+            for field, column in zip(self.native.schema, columns, strict=True)
+        ]
+        return pa.concat_tables([self.native, pa.table(columns, pa.schema(fields))], promote_options="permissive")
+
+
+def _taken(column: Any, positions: Any) -> Any:
+    # Arrow cannot take from views.
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(column.type)
+    return column.take(positions) if plain is None else column.cast(plain).take(positions).cast(column.type)
+
+
+def as_series(values: Any) -> pl.Series:
+    """An Arrow array in Polars. UUIDs become text, as do the types that Polars lacks."""
+    series = attempt(lambda: pl.DataFrame(pa.table({"values": values})).to_series())
+    if isinstance(series, Exception):
+        return pl.Series([None if each is None else str(each) for each in values.to_pylist()], dtype=pl.String)
+    return uuid_text(series) if values.type == pa.uuid() else series
+
+
+def in_type(values: pl.Series, dtype: Any) -> Any:
+    """The inverse of `as_series`, wherever that type holds the values."""
+    array = values.rechunk().to_arrow()
+    with suppress(pa.ArrowException, ValueError):
+        if dtype == pa.uuid() and values.dtype == pl.String:
+            return pa.array([each and UUID(each).bytes for each in values], dtype)
+        if values.dtype.is_numeric() and dtype in (pa.string(), pa.large_string()):
+            return array
+        return array.cast(dtype)
+    return array
+
+
+ENGINE = ArrowEngine

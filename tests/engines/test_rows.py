@@ -1,0 +1,105 @@
+"""Lists of rows, as ordeq-files loads them."""
+
+import json
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from ordeq import IO
+from ordeq_files import CSV, JSON
+
+from ordeq_integrity import DeclarationError, ForeignKey, check, run, validate_referential_integrity
+from support.engines import load
+from support.pipelines import passing_on, saved_orphans
+
+PARENT = [["k"], ["a"]]
+
+
+def test_a_csv_as_people_save_it_against_json():
+    Path("orders.csv").write_text('\ufeff"k",note,,\r\na,x,,\r\n\r\nz\r\n,y,,,\r\n', encoding="utf-8")
+    Path("products.json").write_text(json.dumps([{"k": "a"}]))
+    orders, received = CSV(path=Path("orders.csv")), []
+    key = ForeignKey(orders, JSON(path=Path("products.json")), on="k", name="fk", on_orphans="quarantine")
+    run(passing_on(orders, IO(), received), checks=key)
+    assert received == [[['\ufeff"k"', "note", "", ""], ["a", "x", "", ""]]]
+    assert saved_orphans("fk").select("k", "_row", "_reason").rows() == [("z", 2, "no such key"), (None, 3, "null key")]
+
+
+@pytest.mark.parametrize("child", [[["k"], ["a"], ["z"]], [("k",), ("a",), ("z",)], [{"k": "a"}, {"k": "z"}]])
+def test_a_repair_keeps_the_very_same_rows_and_edits_none(child):
+    before = repr(child)
+    repaired = check(child, PARENT, on="k", on_orphans="unknown", unknown_key="?").repaired_child
+    assert type(repaired) is list
+    assert repaired[-2] is child[-2]
+    assert repr(repaired) == before.replace("z", "?")
+    assert repr(child) == before
+
+
+def test_the_unknown_member_has_every_column():
+    options = {"on": "k", "on_orphans": "unknown", "unknown_key": "?"}
+    assert check(PARENT, [["n", "k"], ["1", "a"]], **options).repaired_parent[-1] == ["", "?"]
+    assert check(PARENT, [{"n": 1, "k": "a"}], **options).repaired_parent[-1] == {"n": None, "k": "?"}
+
+
+@pytest.mark.parametrize(
+    ("child", "said"), [([["k"], ["a", "b"]], "row 1 has more cells"), ([{"k": "a"}, "a"], "row 2 is a str")]
+)
+def test_rows_that_do_not_fit_are_named(child, said):
+    assert said in check(child, PARENT, on="k").error
+
+
+def test_a_missing_key_and_empty_text_are_null():
+    assert check([{"n": 1}, {"k": ""}, {"k": None}, {"k": "a"}], PARENT, on="k", nulls="allow").null_count == 3
+
+
+@pytest.mark.parametrize(
+    ("child", "parent", "rows"),
+    [
+        ([1, "a", True, 1.5], ["1", "a"], [3, 4]),
+        ([2**53 + 1, 0.5], [2**53], [1, 2]),
+        ([2**70, 2**70 + 1], [2**70], [2]),
+        ([date(2026, 1, 1), datetime(2026, 1, 1, 12)], [date(2026, 1, 1)], [2]),
+    ],
+)
+def test_mixed_values_are_not_rounded_into_a_match(child, parent, rows):
+    result = check([{"k": key} for key in child], [{"k": key} for key in parent], on="k")
+    assert [row["_row"] for row in result.orphans] == rows
+
+
+def test_an_empty_list_is_an_empty_table():
+    assert check([], PARENT, on="k", where="n > 1").status == "warn"
+    assert check(PARENT, [], on="k").orphan_count == 1
+
+
+def test_a_list_of_lists_of_rows_is_several_parents():
+    assert check([["k"], ["a"], ["b"], ["z"]], [[], PARENT, [{"k": "b"}]], on="k").orphan_sample == [{"k": "z"}]
+
+
+def test_validate_gives_the_rows_as_they_were():
+    assert validate_referential_integrity([["k", "n"], ["z", "1"]], PARENT) == [["k", "n"], ["z", "1"]]
+
+
+def test_an_iterator_is_refused_unconsumed():
+    rows = iter(PARENT)
+    with pytest.raises(DeclarationError, match="parent is a list_iterator"):
+        check(PARENT, rows, on="k")
+    assert list(rows) == PARENT
+
+
+def test_dicts_come_back_from_the_backlog_exactly():
+    owed = [{"n": 1, "k": "z", "odd": {"a": [1, "b"]}}, {"k": "z", "n": 1.0, "odd": Decimal("1.10"), "day": date.max}]
+    load([{"k": "a"}, *owed], PARENT, "d1", replay=True)
+    for today in ([{"k": "a", "new": ""}], []):
+        assert repr(load(today, [*PARENT, ["z"]], "d2", replay=True)[1]) == repr([*today, *owed])
+    assert load([{"k": "a"}, *owed], [*PARENT, ["z"]], "d1", replay=True)[1] == [{"k": "a"}]
+
+
+def test_replayed_cells_go_under_todays_header():
+    load([["k", "n", "m"], ["z", "007"]], PARENT, "d1", replay=True)
+    assert load([["m", "n", "k"]], [["k"], ["z"]], "d2", replay=True)[1] == [["m", "n", "k"], ["", "007", "z"]]
+
+
+def test_a_row_that_cannot_be_stored_stops_the_run():
+    with pytest.raises(DeclarationError, match="cannot be stored exactly"):
+        load([{"k": "z", "odd": {1, 2}}], PARENT, "d1")
