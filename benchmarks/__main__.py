@@ -6,25 +6,40 @@ import sys
 from compileall import compile_dir
 from importlib import import_module
 from importlib.metadata import version
+from time import perf_counter
 
-from benchmarks.timing import DATA
+from benchmarks.timing import DATA, PROJECT
 
-SUITES = ("in_memory", "shapes", "engines", "tpch", "large_files", "small_pipeline", "options", "commands", "api")
+SUITES = (
+    "warehouse",
+    "tpch",
+    "in_memory",
+    "shapes",
+    "options",
+    "engines",
+    "spark",
+    "fixed_costs",
+    "memory",
+    "commands",
+    "api",
+)
 
 
 def main() -> None:
     if unknown := set(sys.argv[1:]) - set(SUITES):
         sys.exit(f"no suite named {', '.join(unknown)}; there are: {', '.join(SUITES)}")
     suites = [import_module(f"benchmarks.{name}") for name in sys.argv[1:] or SUITES]
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("polars", "duckdb", "pointblank", "ordeq"))
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("polars", "duckdb", "pyspark", "pointblank", "ordeq"))
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {libraries}")
     # As pip does on install.
-    compile_dir(DATA.parents[1] / "src", quiet=1)
+    compile_dir(PROJECT / "src", quiet=1)
     DATA.mkdir(exist_ok=True)
     os.chdir(DATA)
     for suite in suites:
         print(f"\n## {suite.__doc__}\n", flush=True)
+        started = perf_counter()
         suite.main()
+        print(f"{suite.__name__} took {perf_counter() - started:.0f} s", file=sys.stderr)
 
 
 main()

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import files, stored, tpch
-from benchmarks.timing import COMMAND, DATA, compare, header, made, milliseconds, process, race, row
+from benchmarks.timing import COMMAND, PROJECT, compare, header, made, milliseconds, process, race, row
 
 DUCKDB = """
 import sys, duckdb
@@ -38,11 +38,11 @@ def compare_check(rows: int, ending: str) -> None:
 def main() -> None:
     header("`check`, 0.1% orphans saved", "ours", "DuckDB", "Ratio")
     for ending in ("csv", "parquet"):
-        for rows in (10_000, 10_000_000, 100_000_000):
+        for rows in (10_000, 10_000_000):
             compare_check(rows, ending)
     for out, rows in (("small", 1_000), ("large", 5_000_000)):
         orphans_in(files.orders(rows, "parquet", "all"), files.products("parquet"), out)
-    history, example = made("history", stored.fill), DATA.parents[1] / "catalog" / "data"
+    history, example = made("history", stored.fill), PROJECT / "catalog" / "data"
     cases = {
         "`--help`": (["--help"], None, ""),
         "`inspect NAME`": (
@@ -57,6 +57,6 @@ def main() -> None:
     print()
     header("Command", "Small input", "Large input", "Which is")
     for label, (small, large, meaning) in cases.items():
-        times = [race({"ours": partial(command, *each)}, rounds=3)["ours"] if each else None for each in (small, large)]
+        times = [race({"ours": partial(command, *each)}, rounds=2)["ours"] if each else None for each in (small, large)]
         row(label, *(milliseconds(seconds) if seconds else "" for seconds in times), meaning)
     shutil.rmtree("large")

@@ -1,11 +1,11 @@
-"""`check` on other engines, beside that engine's own anti-join: 10M rows, 100k parents (ms)"""
+"""pandas and DuckDB, beside their own anti-joins: 10M rows, 100k parents, 0.1% orphans (ms)"""
 
-import duckdb
 import polars as pl
+from ordeq import Input, node
 
 from benchmarks import keys
-from benchmarks.timing import compare, header
-from ordeq_integrity import check
+from benchmarks.timing import compare, header, orphan_counts
+from ordeq_integrity import ForeignKey, check
 
 
 def on_pandas(kind: str, child: pl.DataFrame, parent: pl.DataFrame) -> None:
@@ -14,18 +14,28 @@ def on_pandas(kind: str, child: pl.DataFrame, parent: pl.DataFrame) -> None:
         "ours": lambda: check(left, right, on="k").orphan_count,
         "own": lambda: len(left[~left["k"].isin(right["k"])]),
     }
-    compare(f"pandas, {kind}", contenders, rounds=3)
+    compare(f"pandas, {kind}", contenders)
 
 
 def on_duckdb(kind: str, child: pl.DataFrame, parent: pl.DataFrame) -> None:
-    database = duckdb.connect()
-    for name, frame in {"child": child, "parent": parent}.items():
-        database.from_arrow(frame.to_arrow()).create(name)
+    database = keys.loaded(child=child, parent=parent)
     contenders = {
         "ours": lambda: check(database.table("child"), database.table("parent"), on="k").orphan_count,
-        "own": keys.in_duckdb(child, parent),
+        "own": lambda: keys.with_duckdb(database, "parent", ["k"]),
     }
-    compare(f"DuckDB, {kind}", contenders, rounds=3)
+    compare(f"DuckDB, {kind}", contenders)
+
+
+def four_keys_on_duckdb() -> None:
+    child, parents = keys.star(0.001)
+    database = keys.loaded(child=child, **parents)
+    rows = Input(database.table("child"))
+    checks = [ForeignKey(rows, Input(database.table(name)), on=name, name=name) for name in parents]
+    contenders = {
+        "ours": lambda: orphan_counts([node(lambda rows: None, inputs=rows)], checks),
+        "own": lambda: [keys.with_duckdb(database, name, [name]) for name in parents],
+    }
+    compare("DuckDB, four integer keys, through `run`", contenders)
 
 
 def main() -> None:
@@ -33,3 +43,4 @@ def main() -> None:
     for engine in (on_pandas, on_duckdb):
         for kind in ("dense integer", "short text"):
             engine(kind, *keys.tables(keys.KINDS[kind], 100_000, keys.references(100_000)))
+    four_keys_on_duckdb()

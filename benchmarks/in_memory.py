@@ -1,4 +1,4 @@
-"""`check` in memory: 10M rows, 0.1% orphans (ms)"""
+"""`check` in memory: 0.1% orphans (ms)"""
 
 from functools import partial
 from statistics import geometric_mean
@@ -8,11 +8,11 @@ from benchmarks.timing import compare, header
 
 
 def main() -> None:
-    header("Key, parent rows", "ours", "Polars", "DuckDB", "pointblank", "Ratio")
+    header("Key; child rows; parent rows", "ours", "Polars", "DuckDB", "pointblank", "Ratio")
     ratios = []
     for kind, key in keys.KINDS.items():
-        for parents in (1_000, 100_000, 2_000_000):
-            child, parent = keys.tables(key, parents, keys.references(parents))
+        for rows, parents in ((3_000_000, 100_000), (10_000_000, 1_000), (10_000_000, 2_000_000)):
+            child, parent = keys.tables(key, parents, keys.references(parents, rows))
             contenders = keys.contenders(child, parent) | {"pointblank": partial(keys.with_pointblank, child, parent)}
-            ratios.append(compare(f"{kind}, {parents:,}", contenders))
+            ratios.append(compare(f"{kind}; {rows // 10**6}M; {parents:,}", contenders, rounds=4))
     print(f"\nGeometric mean {geometric_mean(ratios):.2f}x; worst {min(ratios):.2f}x.")

@@ -7,6 +7,7 @@ import duckdb
 import numpy as np
 import polars as pl
 
+from benchmarks.timing import quiet_duckdb
 from ordeq_integrity import check
 
 ROWS = 10_000_000
@@ -23,12 +24,13 @@ KINDS = {
     "sparse integer": {"k": (N.hash(1) // 2).cast(pl.Int64)},
     "short text": {"k": "P" + (N * 7919 % 9_999_991).cast(pl.String).str.zfill(7)},
     "long text": {"k": _hex(1) + _hex(2)},
+    "text of mixed lengths": {"k": N.cast(pl.String).str.pad_start(N % 30, "x")},
     "two integers": {"a": N // 4, "b": N % 4 * 25 + N // 4 % 25},
 }
 
 
-def references(parents: int, rows: int = ROWS, orphaned: float = 0.001) -> np.ndarray:
-    random = np.random.default_rng(0)
+def references(parents: int, rows: int = ROWS, orphaned: float = 0.001, seed: int = 0) -> np.ndarray:
+    random = np.random.default_rng(seed)
     numbers = random.integers(0, parents, rows)
     lost = random.random(rows) < orphaned
     numbers[lost] = random.integers(parents, parents * 2, lost.sum())
@@ -41,19 +43,30 @@ def tables(key: dict[str, pl.Expr], parents: int, numbers: np.ndarray) -> tuple[
     return pl.DataFrame({"n": numbers}).select(**key, amount=N * 0.5).rechunk(), parent.rechunk()
 
 
+def star(orphaned: float) -> tuple[pl.DataFrame, dict[str, pl.DataFrame]]:
+    """A child with four integer keys, and their parents by the name of the key."""
+    child, parents = {}, {}
+    for seed in range(4):
+        key = {(name := f"k{seed}"): KINDS["dense integer"]["k"]}
+        rows, parents[name] = tables(key, 100_000, references(100_000, orphaned=orphaned, seed=seed + 2))
+        child |= rows.to_dict()
+    return pl.DataFrame(child), parents
+
+
 def with_polars(child: pl.DataFrame, parent: pl.DataFrame) -> int:
-    on = parent.columns
-    return child.lazy().drop_nulls(on).join(parent.lazy(), on=on, how="anti").collect().height
+    return child.lazy().join(parent.lazy(), on=parent.columns, how="anti").collect().height
 
 
-def in_duckdb(child: pl.DataFrame, parent: pl.DataFrame) -> Callable[[], int]:
-    """Loaded into DuckDB's own tables beforehand, which is not timed."""
-    database = duckdb.connect()
-    for name, frame in {"child": child, "parent": parent}.items():
+def loaded(**frames: pl.DataFrame) -> duckdb.DuckDBPyConnection:
+    """A database with these as its own tables. Loading them is not timed."""
+    database = quiet_duckdb()
+    for name, frame in frames.items():
         database.from_arrow(frame.to_arrow()).create(name)
-    present = " and ".join(f"{name} is not null" for name in parent.columns)
-    query = f"select * from child anti join parent using ({', '.join(parent.columns)}) where {present}"
-    return lambda: database.sql(query).to_arrow_table().num_rows
+    return database
+
+
+def with_duckdb(database: duckdb.DuckDBPyConnection, parent: str, on: list[str]) -> int:
+    return database.sql(f"select * from child anti join {parent} using ({', '.join(on)})").to_arrow_table().num_rows
 
 
 def with_pointblank(child: pl.DataFrame, parent: pl.DataFrame) -> int:
@@ -68,5 +81,5 @@ def contenders(child: pl.DataFrame, parent: pl.DataFrame) -> dict[str, Callable[
     return {
         "ours": lambda: check(child, parent, on=parent.columns).orphan_count,
         "Polars": partial(with_polars, child, parent),
-        "DuckDB": in_duckdb(child, parent),
+        "DuckDB": partial(with_duckdb, loaded(child=child, parent=parent), "parent", parent.columns),
     }

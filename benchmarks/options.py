@@ -1,4 +1,4 @@
-"""Each option beside hand-written Polars for the same job: 100k parents, 0.1% orphans (ms)"""
+"""Each option beside hand-written Polars for the same job: 10M rows, 100k parents, 0.1% orphans (ms)"""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks import keys
-from benchmarks.timing import header, milliseconds, race, row
+from benchmarks.timing import compare, header
 from ordeq_integrity import Result, check
 
 PARENTS, VERSIONS = 100_000, 5
@@ -110,12 +110,7 @@ class Jobs:
 
 
 def main() -> None:
-    header("Option", "Key", "1M: ours", "by hand", "Ratio", "10M: ours", "by hand", "Ratio")
+    header("Option, key", "ours", "by hand", "Ratio")
     for kind in ("dense integer", "short text"):
-        sizes = [Jobs(kind, rows).pairs() for rows in (1_000_000, 10_000_000)]
-        for option in sizes[0]:
-            cells = []
-            for pairs in sizes:
-                times = race(dict(zip(("ours", "by hand"), pairs[option], strict=True)))
-                cells += [*map(milliseconds, times.values()), f"{times['by hand'] / times['ours']:.2f}x"]
-            row(option, kind, *cells)
+        for option, (ours, by_hand) in Jobs(kind, keys.ROWS).pairs().items():
+            compare(f"{option}, {kind}", {"ours": ours, "by hand": by_hand}, 3 if option == "valid_between" else 7)

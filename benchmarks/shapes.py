@@ -14,23 +14,20 @@ def main() -> None:
     usual = keys.references(PARENTS)
     skewed = np.where(usual < PARENTS, np.random.default_rng(2).zipf(1.2, ROWS) % PARENTS, usual)
     half = keys.references(PARENTS, orphaned=0.5)
-    mixed = {"k": N.cast(pl.String).str.pad_start(N % 30, "x")}
     cases = {
         "skewed, sparse integer": (KINDS["sparse integer"], skewed),
         "skewed, long text": (KINDS["long text"], skewed),
         "sorted, sparse integer": (KINDS["sparse integer"], np.sort(usual)),
         "sorted, short text": (KINDS["short text"], np.sort(usual)),
-        "80% null, short text": (KINDS["short text"], usual),
+        "80% null, short text; nulls are orphans": (KINDS["short text"], usual),
         "half orphaned, dense integer": (KINDS["dense integer"], half),
         "half orphaned, short text": (KINDS["short text"], half),
-        "text of mixed lengths": (mixed, usual),
         "categorical": ({"k": N.cast(pl.String).cast(pl.Categorical)}, usual),
         "integer and text": ({"a": N // 50, "b": (N % 50).cast(pl.String)}, usual),
-        "1,000 rows, dense integer": (KINDS["dense integer"], usual[:1000]),
     }
     header("Shape", "ours", "Polars", "DuckDB", "Ratio")
     for label, (key, numbers) in cases.items():
-        child, parent = keys.tables(key, PARENTS if len(numbers) == ROWS else 100, numbers)
+        child, parent = keys.tables(key, PARENTS, numbers)
         if "null" in label:
             child = child.with_columns(pl.when(pl.int_range(ROWS).hash() % 5 == 0).then("k"))
         compare(label, keys.contenders(child, parent), rounds=3)

@@ -1,36 +1,40 @@
 """Races contenders in turn, checks that they agree, and prints Markdown rows."""
 
+import math
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
-DATA = Path(__file__).resolve().parent / "data"
+import duckdb
+
+from ordeq_integrity import ForeignKey, IntegrityError, run
+
+PROJECT = Path(__file__).resolve().parents[1]
+DATA = PROJECT / "benchmarks" / "data"
+_SLOW_SECONDS = 0.5
 COMMAND = (sys.executable, "-m", "ordeq_integrity")
 
 Contenders = Mapping[str, Callable[[], object]]
 
 
-def race(contenders: Contenders, rounds: int = 7) -> dict[str, float]:
-    """Each one's best seconds, which a busy machine disturbs least. A far slower peer is timed only once."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    answers, first = {}, {}
-    for name, contender in contenders.items():
-        started = perf_counter()
-        answers[name] = contender()
-        first[name] = perf_counter() - started
-    if any(answer != answers["ours"] for answer in answers.values()):
-        raise AssertionError(f"the answers differ: {answers}")
-    best_peer = min((seconds for name, seconds in first.items() if name != "ours"), default=0)
-    for _ in range(rounds):
+def race(contenders: Contenders, rounds: int = 5) -> dict[str, float]:
+    """Each one's best seconds, which a busy machine disturbs least. A slow peer far behind another runs only once."""
+    best = dict.fromkeys(contenders, math.inf)
+    answers = {}
+    for lap in range(rounds):
         for name, contender in contenders.items():
-            if name == "ours" or first[name] < 3 * best_peer or not times[name]:
+            best_peer = min((seconds for other, seconds in best.items() if other != "ours"), default=0)
+            if not lap or name == "ours" or best[name] < max(2 * best_peer, _SLOW_SECONDS):
                 started = perf_counter()
-                contender()
-                times[name].append(perf_counter() - started)
-    return {name: min(seconds) for name, seconds in times.items()}
+                answers[name] = contender()
+                best[name] = min(best[name], perf_counter() - started)
+        if any(answer != answers["ours"] for answer in answers.values()):
+            raise AssertionError(f"the answers differ: {answers}")
+    return best
 
 
 def header(*names: str) -> None:
@@ -45,7 +49,7 @@ def milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:,.0f}" if seconds >= 0.01 else f"{seconds * 1000:.1f}"
 
 
-def compare(label: str, contenders: Contenders, rounds: int = 7) -> float:
+def compare(label: str, contenders: Contenders, rounds: int = 5) -> float:
     """Print each time, and give how many times faster we are than the fastest peer."""
     times = race(contenders, rounds)
     ratio = min(seconds for name, seconds in times.items() if name != "ours") / times["ours"]
@@ -53,8 +57,25 @@ def compare(label: str, contenders: Contenders, rounds: int = 7) -> float:
     return ratio
 
 
-def process(*command: object, statuses: tuple[int, ...] = (0,)) -> str:
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+def orphan_counts(nodes: Sequence[Callable[..., object]], checks: Sequence[ForeignKey], **options: Any) -> list[int]:
+    """Through `run`, whether or not the orphans stop it."""
+    try:
+        results = run(*nodes, checks=checks, **options)
+    except IntegrityError as error:
+        results = error.results
+    if errors := [result.error for result in results if result.error]:
+        raise AssertionError(errors)
+    return [result.orphan_count for result in results]
+
+
+def quiet_duckdb() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect().execute("set enable_progress_bar = false")
+
+
+def process(*command: object, statuses: tuple[int, ...] = (0,), source: Path = PROJECT / "src") -> str:
+    """What the command prints. `source` is the folder from which it imports the package."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (source, PROJECT)))}
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, env=environment)
     if done.returncode not in statuses:
         raise RuntimeError(done.stderr)
     return done.stdout

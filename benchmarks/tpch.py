@@ -5,13 +5,12 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import duckdb
 import polars as pl
 from ordeq import node
 from ordeq_polars import PolarsLazyParquet
 
-from benchmarks.timing import compare, header, made, process
-from ordeq_integrity import ForeignKey, IntegrityError, run
+from benchmarks.timing import compare, header, made, orphan_counts, process, quiet_duckdb
+from ordeq_integrity import ForeignKey
 
 KEYS = [
     ("nation", ["n_regionkey"], "region", ["r_regionkey"]),
@@ -45,11 +44,7 @@ def damage(folder: Path) -> None:
 def ours(folder: Path) -> list[int]:
     ios = {path.stem: PolarsLazyParquet(path=path) for path in folder.iterdir()}
     keys = [ForeignKey(ios[child], ios[parent], on=on, parent_on=to) for child, on, parent, to in KEYS]
-    try:
-        results = run(*(node(lambda table: None, inputs=io) for io in ios.values()), checks=keys)
-    except IntegrityError as error:
-        results = error.results
-    return [result.orphan_count for result in results]
+    return orphan_counts([node(lambda table: None, inputs=io) for io in ios.values()], keys)
 
 
 def with_polars(folder: Path, *, save: bool) -> list[int]:
@@ -64,7 +59,7 @@ def with_polars(folder: Path, *, save: bool) -> list[int]:
 
 
 def with_duckdb(folder: Path, *, save: bool) -> list[int]:
-    counts, database = [], duckdb.connect()
+    counts, database = [], quiet_duckdb()
     for number, (child, on, parent, to) in enumerate(KEYS):
         same = " and ".join(f"{ours} = {theirs}" for ours, theirs in zip(on, to, strict=True))
         rows = f"from '{folder}/{child}.parquet' anti join '{folder}/{parent}.parquet' on {same}"
@@ -77,8 +72,7 @@ def main() -> None:
     header("Data", "ours", "Polars", "DuckDB", "Ratio")
     for label, folder, save in (
         ("clean; the peers only count", made("tpch", generate), False),
-        ("clean; the peers ask for the rows", made("tpch", generate), True),
         ("0.1% orphans in two lineitem columns; all save the rows", made("tpch-damaged", damage), True),
     ):
         peers = {peer.__name__: partial(peer, folder, save=save) for peer in (with_polars, with_duckdb)}
-        compare(label, {"ours": partial(ours, folder), **peers}, rounds=5)
+        compare(label, {"ours": partial(ours, folder), **peers}, rounds=3)
