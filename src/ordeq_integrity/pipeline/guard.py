@@ -102,11 +102,12 @@ class Guard:
         opened = {table: attempt(self._open, table, stage, is_child=table in children) for table in tables}
         sources = {table: source for table, source in opened.items() if isinstance(source, Source)}
         faults = {table: fault for table, fault in opened.items() if isinstance(fault, Exception)}
+        origins = {table: origin_of(table.name, table.io, is_current=not table.producer) for table in sources}
         checks = []
         for planned in stage.checks:
             if fault := next((faults[table] for table in planned.tables if table in faults), None):
                 self._recorder.store([(with_error(planned.blank, fault), None)])
-            elif check := self._with_tables(planned, sources):
+            elif check := self._with_tables(planned, sources, origins):
                 checks.append(check)
         evaluation = evaluate(checks, self._recorder, None if faults else self._keeper)
         for table, source in sources.items():
@@ -137,7 +138,9 @@ class Guard:
                 each.persist(source.native if each is io else source.engine.copy())
         return replace(source, original=earlier and earlier.original)
 
-    def _with_tables(self, planned: PlannedCheck, sources: Mapping[CheckedTable, Source]) -> Check | None:
+    def _with_tables(
+        self, planned: PlannedCheck, sources: Mapping[CheckedTable, Source], origins: Mapping[CheckedTable, Any]
+    ) -> Check | None:
         rule, blank = planned.key, planned.blank
         if planned.variant:
             if not sources[planned.variant].has(rule.keys if planned.variant is planned.child else rule.parent_keys):
@@ -149,10 +152,8 @@ class Guard:
             )
             rule = replace(rule, min_child_count=None, **strict)
         own = self._plan.own_outputs.get(blank.name)
-        origins = [
-            origin_of(each.name, each.io, is_current=not each.producer) for each in (planned.child, *planned.parents)
-        ]
-        blank = replace(blank, orphans_path=own.location if own else None, origins=origins)
+        its_origins = [origins[each] for each in (planned.child, *planned.parents)]
+        blank = replace(blank, orphans_path=own.location if own else None, origins=its_origins)
         return Check(
             rule,
             sources[planned.child],
