@@ -31,7 +31,13 @@ def ours(child: DataFrame, parents: dict[str, DataFrame]) -> list[int]:
 
 
 def anti_joins(child: DataFrame, parents: dict[str, DataFrame]) -> list[int]:
-    return [child.join(parent, name, "anti").count() for name, parent in parents.items()]
+    """Beside `run`, which saves the orphans, these save any that they have counted."""
+    joins = {name: child.join(parent, name, "anti") for name, parent in parents.items()}
+    counts = [join.count() for join in joins.values()]
+    for (name, join), count in zip(joins.items(), counts, strict=True):
+        if count and len(parents) > 1:
+            join.write.csv(f"peer_{name}", mode="overwrite")
+    return counts
 
 
 def counting_jobs(session: SparkSession, jobs: dict[str, int], name: str, work: Callable[[], object]) -> object:

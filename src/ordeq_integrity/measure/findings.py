@@ -61,16 +61,13 @@ class Findings:
 
 def findings_of(match: Match, scan: Scan, scans: Mapping[Match, Scan]) -> Findings:
     """`scans` are those of all the child's checks."""
-    orphans, reasons = match.explain(scan.orphans), {}
+    orphans, reasons = _explained(match, scan)
     keys = pending_keys = NO_KEYS
     hints = [note for parent in match.parents for note in type_mismatches(match.key, parent)]
     key_hints: dict[str, str] = {}
     known = acceptable = match.check.known
     if isinstance(known, Exception):
         raise known
-    if scan.orphan_count:
-        orphans = engines.pin(orphans) if scan.is_held else orphans
-        reasons = _count_reasons(orphans)
     nulls = reasons.get(NULL_KEY, 0) if scan.nulls is None else scan.nulls
     needing_parent = scan.rows - nulls + reasons.get(NULL_KEY, 0)
     if known is not None:
@@ -108,6 +105,17 @@ def findings_of(match: Match, scan: Scan, scans: Mapping[Match, Scan]) -> Findin
     )
 
 
+def _explained(match: Match, scan: Scan) -> tuple[Frame, dict[str, int]]:
+    """The orphans with their REASON, and how many have each."""
+    is_evident = match.is_plain and scan.keys is not None and not any(part.has_nulls() for part in scan.keys)
+    if is_evident or not scan.orphan_count:
+        reasons = {NO_SUCH_KEY: scan.orphan_count} if scan.orphan_count else {}
+        return scan.orphans.with_columns(nw.lit(NO_SUCH_KEY).alias(REASON)), reasons
+    orphans = match.explain(scan.orphans)
+    orphans = engines.pin(orphans) if scan.is_held else orphans
+    return orphans, _count_reasons(orphans)
+
+
 def _count_reasons(orphans: Frame) -> dict[str, int]:
     return dict(engines.fetch(orphans.group_by(REASON).agg(nw.len().alias(ROWS))).sort(REASON).rows())
 
@@ -140,6 +148,8 @@ def _count_keys(match: Match, scan: Scan, orphans: Frame, reasons: Mapping[str, 
         return NO_KEYS
     if set(reasons) - wanted:
         orphans = orphans.filter(nw.col(REASON).is_in(sorted(wanted)))
+    elif scan.keys is not None and match.is_plain:
+        orphans = engines.wrap(scan.keys)
     if key.list_column:
         elements = key.references(orphans)
         references, unresolved = match.is_unresolved(elements, elements)

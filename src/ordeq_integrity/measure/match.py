@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import and_, or_
 from typing import Any
 
@@ -16,6 +16,7 @@ from ordeq_integrity.measure import times
 from ordeq_integrity.measure.child_key import ChildKey, child_key
 from ordeq_integrity.measure.engines import INTERNAL, Frame, engine_of
 from ordeq_integrity.measure.key_types import is_text
+from ordeq_integrity.measure.lookup.in_memory import MemoryLookup
 from ordeq_integrity.measure.parent import Parent, meet, names
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.result import NO_SUCH_KEY, NOT_VALID, NULL_KEY, PENDING, SET_ASIDE
@@ -80,10 +81,36 @@ class Match:
         if self.key.list_column or self.rule.valid_between:
             return self.flag(rows).filter(nw.col(self.orphan_flag))
         rows = rows if self.nulls == "fail" else rows.filter(~self._is_exempt())
+        if self._united and not engine_of(rows).joins_in_place:
+            rows, columns = self.in_types_of(self.parents[0], rows)
+            return self._united.lacking(rows, columns)
         for parent in self.parents:
             rows, columns = self.in_types_of(parent, rows)
             rows = parent.lookup(rows, columns).lacking(rows, columns)
         return rows
+
+    @cached_property
+    def _united(self) -> MemoryLookup | None:
+        """One lookup for several parents, if they are held in the same types."""
+        first, *others = self.parents
+        if others and all(each.is_held and each.from_child == first.from_child for each in self.parents):
+            return first.held_lookup.united([each.held_lookup for each in others])
+        return None
+
+    def out_of_range(self) -> nw.Expr | None:
+        """Where a parent's keys have no gaps: a test that every orphan and null key meets, and statistics answer."""
+        parent, dtype = self.parents[0], self.key.types[0]
+        fits = not (self.key.list_column or parent.time) and dtype.is_integer() and parent.from_child[0].is_identity
+        if not (fits and parent.is_held and (bounds := parent.held_lookup.gapless)):
+            return None
+        key = nw.col(self.key.columns[0])
+        return (key < nw.lit(bounds[0], dtype)) | (key > nw.lit(bounds[1], dtype)) | key.is_null()
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether an orphan whose key has no null can only have the reason NO_SUCH_KEY."""
+        has_other_reasons = self.rule.valid_between or self.lost_parents or self.rule.grace is not None
+        return not (has_other_reasons or self.key.list_column or any(dtype.is_float() for dtype in self.key.types))
 
     def flag(self, rows: Frame, unjoined: Frame | None = None) -> Frame:
         """Add `orphan_flag` and `null_flag`. `unjoined` is `rows` without the flags of other matches."""

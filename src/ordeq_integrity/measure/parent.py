@@ -91,7 +91,7 @@ class Parent:
         return engines.wrap(self._held) if self.is_held else self._keys_in_engine
 
     @cached_property
-    def _held_lookup(self) -> MemoryLookup:
+    def held_lookup(self) -> MemoryLookup:
         return self._in_memory(self._held)
 
     def _in_memory(self, keys: Any) -> MemoryLookup:
@@ -104,14 +104,16 @@ class Parent:
 
     @property
     def known_unique(self) -> bool:
-        return self.is_held and not self._loses_keys and self._held_lookup.known_unique
+        return self.is_held and not self._loses_keys and self.held_lookup.known_unique
 
     def lookup(self, child: Frame, columns: Sequence[str]) -> Lookup:
         """A lookup for these converted columns of `child`, on whichever engine that is."""
         engine = engine_of(child)
         if engine.joins_in_place and engine.can_join(engine_of(self.rows)):
-            return JoinLookup(self._keys_in_engine.drop(*self.written), self.converted)
-        return engine.lookup(self._held_lookup if self.is_held else self._in_memory(self._fetch_for(child, columns)))
+            keys = self._keys_in_engine.drop(*self.written)
+            keys = engine_of(keys).as_small() if self.is_held else keys
+            return JoinLookup(keys, self.converted, known_unique=self.time is None and self.known_unique)
+        return engine.lookup(self.held_lookup if self.is_held else self._in_memory(self._fetch_for(child, columns)))
 
     def _fetch_for(self, child: Frame, columns: Sequence[str]) -> Any:
         """At least those keys that the child refers to. Of the two sides, the one with fewer keys travels."""

@@ -1,11 +1,14 @@
 """Reads a child for its checks: counts its rows, and narrows it to the orphans without reading more than that takes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from operator import or_
 
 import narwhals.stable.v2 as nw
+import polars as pl
 
+from ordeq_integrity.declare.rule import Part
 from ordeq_integrity.measure import engines
 from ordeq_integrity.measure.engines import Frame, engine_of
 from ordeq_integrity.measure.engines.sieve import ALL_ROWS, Sieve
@@ -24,34 +27,71 @@ class Scan:
     # The orphans, whole: rows that are held, or if there are too many a query.
     orphans: Frame
     is_held: bool
+    # The orphans' key columns, where those are in memory anyway.
+    keys: pl.DataFrame | None = None
 
 
 def scan(matches: Sequence[Match]) -> list[Scan]:
     """`matches` have the same child and the same `where`."""
+    rows, engine = matches[0].key.rows if len(matches) == 1 else _selected(matches), matches[0].child.engine
+    if not engine.rereads_cheaply:
+        return _in_one_pass(rows, matches)
+    return _in_memory(rows, matches) if engine.in_memory else _suspects_first(rows, matches)
+
+
+def _parts(matches: Sequence[Match]) -> list[Part]:
+    return [part for match in matches for part in match.rule.child_parts]
+
+
+def _selected(matches: Sequence[Match], *, numbered: bool = True) -> Frame:
     child = matches[0].child
-    parts = [part for match in matches for part in match.rule.child_parts]
-    rows = matches[0].key.rows
-    if len(matches) > 1:
-        rows = child.open(parts, matches[0].rule.where)
-        rows = rows.filter(child.is_data(rows)) if child.members else rows
-    return _key_by_key(rows, matches) if child.engine.rereads_cheaply else _in_one_pass(rows, matches)
+    rows = child.open(_parts(matches), matches[0].rule.where, numbered=numbered)
+    return rows.filter(child.is_data(rows)) if child.members else rows
 
 
-def _key_by_key(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
-    engine, is_filtered = matches[0].child.engine, matches[0].rule.where is not None or matches[0].child.members
-    queries = [match.orphans(rows) for match in matches]
-    held: Sequence[Frame | None]
-    if engine.in_memory:
-        held = [engines.pin(query) for query in queries]
-    else:
-        held = engine_of(rows).gather(queries, [match.key.columns_read for match in matches])
-    total = engines.height(rows) if is_filtered else engine.height()
-    scans = []
-    for match, query, found in zip(matches, queries, held, strict=True):
-        nulls = None if match.nulls == "fail" else engines.height(match.with_null_keys(rows))
-        orphans = query if found is None else found
+def _count_nulls(match: Match, rows: Frame) -> int | None:
+    return None if match.nulls == "fail" else engines.height(match.with_null_keys(rows))
+
+
+def _in_memory(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
+    child, scans = matches[0].child, []
+    total = engines.height(rows) if matches[0].rule.where is not None or child.members else child.engine.height()
+    for match in matches:
+        found = engines.fetch(match.orphans(rows))
+        keys = pl.DataFrame([found[name] for name in match.key.columns])
+        scans.append(Scan(total, _count_nulls(match, rows), found.height, engines.wrap(found), is_held=True, keys=keys))
+    return scans
+
+
+def _suspects_first(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
+    """Asks whether there are orphans at all, which a file's statistics and dictionaries answer, before it asks which."""
+    unnumbered = _selected(matches, numbered=False)
+    total, in_range = engines.height(unnumbered), _in_range(unnumbered, matches)
+    queries = {
+        match: match.orphans(rows)
+        for match in matches
+        if match not in in_range and not engines.is_empty(match.orphans(unnumbered).select(match.key.columns[0]))
+    }
+    table = engine_of(matches[0].child.open(_parts(matches), numbered=False))
+    gathered = table.gather(list(queries.values()), [match.key.columns_read for match in queries]) if queries else []
+    held, no_rows, scans = dict(zip(queries, gathered, strict=True)), engines.pin(rows.head(0)), []
+    for match in matches:
+        found = held.get(match, no_rows)
+        orphans = queries[match] if found is None else found
+        nulls = 0 if match in in_range else _count_nulls(match, unnumbered)
         scans.append(Scan(total, nulls, engines.height(orphans), orphans, is_held=found is not None))
     return scans
+
+
+def _in_range(rows: Frame, matches: Sequence[Match]) -> Collection[Match]:
+    """The matches that one query clears together, as each query reads every file's footer again."""
+    tests = {match: test for match in matches if (test := match.out_of_range()) is not None}
+    if len(tests) < 2:
+        return ()
+    flags = [test.alias(match.orphan_flag) for match, test in tests.items()]
+    suspects = engine_of(rows.filter(reduce(or_, tests.values())).select(flags))
+    counts = suspects.count_true([match.orphan_flag for match in tests])
+    return [match for match in tests if not counts[match.orphan_flag]]
 
 
 def _in_one_pass(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
@@ -77,5 +117,6 @@ def _in_one_pass(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
             orphans = match.orphans(rows) if count else rows.head(0)
         else:
             orphans = sifted.held.filter(nw.col(match.orphan_flag)).select(rows.columns)
-        scans.append(Scan(sifted.counts[ALL_ROWS], nulls, count, orphans, is_held=sifted.held is not None))
+        keys = None if sifted.keys is None else sifted.keys.filter(match.orphan_flag).select(match.key.columns)
+        scans.append(Scan(sifted.counts[ALL_ROWS], nulls, count, orphans, is_held=sifted.held is not None, keys=keys))
     return scans

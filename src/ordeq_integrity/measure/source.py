@@ -57,13 +57,21 @@ class Source:
         """A column in this table's spelling."""
         return self.engine.columns[self.position(part)] if isinstance(part, str) else str(part)
 
-    def open(self, parts: Iterable[Part], where: Any = None, conditions: Mapping[str, Any] | None = None) -> Frame:
+    def open(
+        self,
+        parts: Iterable[Part],
+        where: Any = None,
+        conditions: Mapping[str, Any] | None = None,
+        *,
+        numbered: bool = True,
+    ) -> Frame:
         """The rows that `where` selects, with at least these parts as columns, and a column for each condition."""
         listed = list(parts)
         positions = [self.position(part) for part in listed if isinstance(part, str)]
         positions += [position for member in self.members for position in member]
         computed = {self.column(part): part for part in listed if not isinstance(part, str)}
-        return self.engine.open(positions, {**computed, **(conditions or {})}, where)
+        opening = self.engine.open if numbered else self.engine.open_unnumbered
+        return opening(positions, {**computed, **(conditions or {})}, where)
 
     def open_as_declared(self, parts: Sequence[Part], where: Any, option: str) -> Frame:
         """As `open`, with errors that say which part of the declaration does not suit this table."""

@@ -52,9 +52,8 @@ def _bind_all(checks: Sequence[Check]) -> tuple[list[Match], Measured]:
 def _measure_child(matches: Sequence[Match]) -> Measured:
     scanned: dict[Match, Scan | Exception] = {}
     for alike in grouped_by(matches, lambda match: where if isinstance(where := match.rule.where, str) else id(where)):
-        size = len(alike) if alike[0].child.engine.rereads_cheaply else MOST_CHECKS_IN_A_PASS
-        for start in range(0, len(alike), size):
-            scanned |= _scan(alike[start : start + size])
+        for start in range(0, len(alike), MOST_CHECKS_IN_A_PASS):
+            scanned |= _scan(alike[start : start + MOST_CHECKS_IN_A_PASS])
     scans = {match: each for match, each in scanned.items() if isinstance(each, Scan)}
     reading = reading_table(matches[0].child.name)
     measured: Measured = {

@@ -99,6 +99,10 @@ class Engine(ABC):
         safe = [*map(safe_name, range(len(self.columns))), *names[len(self.columns) :]]
         return wrap(self._renamed(native, safe))
 
+    def open_unnumbered(self, positions: Sequence[int], computed: Mapping[str, Any], where: Any) -> Frame:
+        """As `open`, for questions that need no ROW. Numbering can keep a filter from reaching the scan."""
+        return self.open(positions, computed, where)
+
     def hand_back(self, frame: Frame, extra: Mapping[str, str]) -> Any:
         """Rows of the opened table as the user's kind of table. `extra` maps further columns to their names."""
         frame = frame.select(*map(safe_name, range(len(self.columns))), *extra)
@@ -189,6 +193,10 @@ class Engine(ABC):
         """A lookup among this table's rows, for another on the same engine."""
         return JoinLookup(wrap(self.native), keys)
 
+    def as_small(self) -> Frame:
+        """The table, with any hint that it is the small side of a join."""
+        return wrap(self.native)
+
     def lookup(self, keys: MemoryLookup) -> Lookup:
         """A lookup for this table among keys that are in memory."""
         return keys.joined_as(self.take_in(keys.rows))
@@ -251,7 +259,10 @@ class Engine(ABC):
         return Sifted(counts, rows.pin() if most * len(self.columns) <= MOST_CELLS_HELD else None)
 
     def gather(self, queries: Sequence[Frame], keys: Sequence[Sequence[str]]) -> list[Frame | None]:
-        """Hold the rows of each query, which filters this table by its keys, or give None where there are too many."""
+        """Hold the rows of each query, or give None where there are too many.
+
+        This table is as `open_unnumbered` gives it, and the queries filter the numbered one by their keys.
+        """
         room = MOST_CELLS_HELD // len(self.columns)
         found = [type(self)(query.head(room + 1).to_native()).fetch() for query in queries]
         return [wrap(rows) if rows.height <= room else None for rows in found]

@@ -1,7 +1,7 @@
 """DuckDB relations."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -141,13 +141,25 @@ class DuckDBEngine(Engine):
             return flags
 
         def batches(relation: Any, take: Callable[[pl.DataFrame], bool]) -> None:
-            with relation.to_arrow_reader(_CELLS_IN_A_BATCH // len(relation.columns)) as reader:
-                any(take(flagged(pl.DataFrame(batch))) for batch in reader)
+            with relation.to_arrow_reader() as reader:
+                any(take(flagged(rows)) for rows in _in_large_batches(reader))
 
         rows = self._for_polars()
         return sieve.through(
             partial(batches, rows.select(*sieve.columns)), partial(batches, rows), flagged(rows.limit(0).pl())
         )
+
+
+def _in_large_batches(reader: Any) -> Iterator[pl.DataFrame]:
+    """DuckDB gives a row group at a time, whatever size is asked for, and each batch builds the lookup anew."""
+    waiting, cells = [], 0
+    for batch in reader:
+        waiting.append(pl.DataFrame(batch))
+        if (cells := cells + batch.num_rows * batch.num_columns) >= _CELLS_IN_A_BATCH:
+            yield pl.concat(waiting)
+            waiting, cells = [], 0
+    if waiting:
+        yield pl.concat(waiting)
 
 
 ENGINE = DuckDBEngine

@@ -40,7 +40,8 @@ class PolarsEngine(Engine):
 
     @cached_property
     def columns(self) -> list[str]:
-        return list(self.native.columns if self.in_memory else self.native.collect_schema())
+        # Of a clone: once a scan has been asked for its schema, a row index on it keeps every filter out of the scan.
+        return list(self.native.columns if self.in_memory else self.native.clone().collect_schema())
 
     @cached_property
     def _plan(self) -> str:
@@ -50,6 +51,11 @@ class PolarsEngine(Engine):
     def rereads_cheaply(self) -> bool:  # type: ignore[override]
         return not _COSTLY_STEPS.search(self._plan)
 
+    @cached_property
+    def _with_row_index(self) -> pl.LazyFrame:
+        """Made once, as each scan that is given a row index lists its files anew."""
+        return self.stream().with_row_index(ROW, offset=1)
+
     def copy(self) -> Any:
         return self.native.clone()
 
@@ -57,7 +63,14 @@ class PolarsEngine(Engine):
         return self.native.select(pl.nth(range(len(names))))
 
     def open(self, positions: Sequence[int], computed: Mapping[str, Any], where: Any) -> Frame:
-        query = self.native.lazy().with_row_index(ROW, offset=1)
+        return self._opened(self._with_row_index, computed, where)
+
+    def open_unnumbered(self, positions: Sequence[int], computed: Mapping[str, Any], where: Any) -> Frame:
+        if self.in_memory:
+            return self.open(positions, computed, where)
+        return self._opened(self.native.clone(), computed, where)
+
+    def _opened(self, query: pl.LazyFrame, computed: Mapping[str, Any], where: Any) -> Frame:
         for name, expression in computed.items():
             query = self._with_column(query, expression, name)
         if where is not None:
@@ -166,16 +179,18 @@ class PolarsEngine(Engine):
         return sieve.through(keys, partial(query.sink_batches, optimizations=optimizations), query.clear().collect())
 
     def gather(self, queries: Sequence[Frame], keys: Sequence[Sequence[str]]) -> list[Frame | None]:
-        """Asks the scan for the suspects' keys alone, which statistics and dictionaries answer, then for their rows."""
+        """Asks the scan for the suspects' keys alone, then for the rows of all queries at once, by their numbers."""
         table, room = self.stream(), MOST_CELLS_HELD // len(self.columns)
         suspects = [
             compact(query.to_native().select(ROW, *key).head(room + 1).collect())
             for query, key in zip(queries, keys, strict=True)
         ]
-        batches = [table.clear().collect()]
+        batches = [table.clear().with_row_index(ROW).collect()]
         if numbers := [each[ROW] for each in suspects if 0 < each.height <= room]:
-            wanted, row = pl.concat(numbers), pl.col(ROW)
-            rows = table.filter(row.is_between(wanted.min(), wanted.max()), row.is_in(wanted.implode()))
+            wanted = pl.concat(numbers).sort()
+            # Numbered after the slice, which can then skip whole files.
+            rows = table.slice(wanted[0] - 1, wanted[-1] - wanted[0] + 1).with_row_index(ROW, offset=wanted[0])
+            rows = rows.filter(pl.col(ROW).is_in(wanted.implode()))
             rows.sink_batches(lambda batch: batches.append(compact(batch)))
         whole = pl.concat(batches, rechunk=True)
         found = [

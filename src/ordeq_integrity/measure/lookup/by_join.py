@@ -31,9 +31,10 @@ class Lookup(Protocol):
 
 
 class JoinLookup:
-    def __init__(self, parent: Frame, keys: Sequence[str]) -> None:
+    def __init__(self, parent: Frame, keys: Sequence[str], *, known_unique: bool = False) -> None:
         self._parent = parent
         self._keys = list(keys)
+        self._known_unique = known_unique
 
     def lacking(self, child: Frame, columns: Sequence[str]) -> Frame:
         return child.join(self._parent.select(self._keys), left_on=list(columns), right_on=self._keys, how="anti")
@@ -42,7 +43,7 @@ class JoinLookup:
         # A left join is the anti-join that keeps every row, so that one pass serves all of a child's keys.
         aliases = [f"{name}_{index}" for index in range(len(columns))]
         known = self._parent.select(nw.col(key).alias(alias) for key, alias in zip(self._keys, aliases, strict=True))
-        known = known.unique().with_columns(nw.lit(True).alias(name))
+        known = (known if self._known_unique else known.unique()).with_columns(nw.lit(True).alias(name))
         joined = child.join(known, left_on=list(columns), right_on=aliases, how="left")
         return joined.with_columns(nw.col(name).fill_null(False))
 

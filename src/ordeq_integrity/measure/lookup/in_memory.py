@@ -35,6 +35,15 @@ class MemoryLookup:
         # Not worth building a test that no row needed.
         return self._membership.known_unique if "_membership" in vars(self) else have_distinct_hashes(self._keys)
 
+    @property
+    def gapless(self) -> tuple[int, int] | None:
+        return self._membership.gapless
+
+    def united(self, others: Sequence["MemoryLookup"]) -> "MemoryLookup":
+        """One lookup among these keys and the others', which have the same types."""
+        rows = pl.concat([each.rows for each in (self, *others)])
+        return MemoryLookup(rows, self._keys.columns, many_lookups=self._many_lookups)
+
     def joined_as(self, moved: Frame) -> JoinLookup:
         """The same lookup on another engine, to which `rows` have been moved."""
         return JoinLookup(moved, self._keys.columns)

@@ -22,6 +22,8 @@ class Membership:
     # From the child's key columns to true or false, never null. A null key is lacking.
     lacks: Test
     known_unique: bool = False
+    # The lowest and the highest key, if the keys are integers and none between those is missing.
+    gapless: tuple[int, int] | None = None
 
     def after(self, encode: Callable[[pl.Expr], pl.Expr]) -> "Membership":
         """The same test on a column that must first be encoded as the parent's was."""
@@ -62,7 +64,8 @@ def _integers(keys: pl.Series, many_lookups: bool) -> Membership:
     if distinct == span:
         first, last = pl.lit(low, keys.dtype), pl.lit(high, keys.dtype)
         # Written so that a file's statistics can answer it, without a row being read.
-        return Membership(lambda key: (key[0] < first) | (key[0] > last) | key[0].is_null(), distinct == keys.len())
+        lacks: Test = lambda key: (key[0] < first) | (key[0] > last) | key[0].is_null()  # noqa: E731
+        return Membership(lacks, distinct == keys.len(), (low, high))
     return Membership(not_in_set(keys.to_frame()), distinct == keys.len())
 
 
