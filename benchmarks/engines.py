@@ -14,7 +14,7 @@ def on_pandas(kind: str, child: pl.DataFrame, parent: pl.DataFrame) -> None:
         "ours": lambda: check(left, right, on="k").orphan_count,
         "own": lambda: len(left[~left["k"].isin(right["k"])]),
     }
-    compare(f"pandas, {kind}", contenders)
+    compare(f"pandas, {kind}", contenders, rounds=3)
 
 
 def on_duckdb(kind: str, child: pl.DataFrame, parent: pl.DataFrame) -> None:
@@ -23,7 +23,7 @@ def on_duckdb(kind: str, child: pl.DataFrame, parent: pl.DataFrame) -> None:
         "ours": lambda: check(database.table("child"), database.table("parent"), on="k").orphan_count,
         "own": lambda: keys.with_duckdb(database, "parent", ["k"]),
     }
-    compare(f"DuckDB, {kind}", contenders)
+    compare(f"DuckDB, {kind}", contenders, rounds=3)
 
 
 def four_keys_on_duckdb() -> None:
@@ -35,7 +35,7 @@ def four_keys_on_duckdb() -> None:
         "ours": lambda: orphan_counts([node(lambda rows: None, inputs=rows)], checks),
         "own": lambda: [keys.with_duckdb(database, name, [name]) for name in parents],
     }
-    compare("DuckDB, four integer keys, through `run`", contenders)
+    compare("DuckDB, four integer keys, through `run`", contenders, rounds=3)
 
 
 def main() -> None:

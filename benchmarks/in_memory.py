@@ -14,5 +14,5 @@ def main() -> None:
         for rows, parents in ((3_000_000, 100_000), (10_000_000, 1_000), (10_000_000, 2_000_000)):
             child, parent = keys.tables(key, parents, keys.references(parents, rows))
             contenders = keys.contenders(child, parent) | {"pointblank": partial(keys.with_pointblank, child, parent)}
-            ratios.append(compare(f"{kind}; {rows // 10**6}M; {parents:,}", contenders, rounds=4))
+            ratios.append(compare(f"{kind}; {rows // 10**6}M; {parents:,}", contenders, rounds=3))
     print(f"\nGeometric mean {geometric_mean(ratios):.2f}x; worst {min(ratios):.2f}x.")

@@ -113,4 +113,4 @@ def main() -> None:
     header("Option, key", "ours", "by hand", "Ratio")
     for kind in ("dense integer", "short text"):
         for option, (ours, by_hand) in Jobs(kind, keys.ROWS).pairs().items():
-            compare(f"{option}, {kind}", {"ours": ours, "by hand": by_hand}, 3 if option == "valid_between" else 7)
+            compare(f"{option}, {kind}", {"ours": ours, "by hand": by_hand}, 2 if option == "valid_between" else 5)

@@ -1,4 +1,4 @@
-"""`check` on Spark in local mode, beside its own anti-joins: 10M rows of Parquet, 100k parents for each key (ms)"""
+"""Spark in local mode, beside its own anti-joins: 10M rows of Parquet, 100k parents for each key (ms)"""
 
 import os
 import sys

@@ -75,4 +75,4 @@ def main() -> None:
         ("0.1% orphans in two lineitem columns; all save the rows", made("tpch-damaged", damage), True),
     ):
         peers = {peer.__name__: partial(peer, folder, save=save) for peer in (with_polars, with_duckdb)}
-        compare(label, {"ours": partial(ours, folder), **peers}, rounds=3)
+        compare(label, {"ours": partial(ours, folder), **peers}, rounds=2)

@@ -86,4 +86,4 @@ def main() -> None:
         peers = {
             each.__name__: partial(each, folder, day, save=folder is damaged) for each in (with_polars, with_duckdb)
         }
-        compare(label, {"ours": partial(ours, folder, io, day), **peers})
+        compare(label, {"ours": partial(ours, folder, io, day), **peers}, rounds=2)

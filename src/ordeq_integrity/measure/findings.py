@@ -156,7 +156,7 @@ def _count_keys(match: Match, scan: Scan, orphans: Frame, reasons: Mapping[str, 
         orphans = references.filter(unresolved)
     if floats := [name for name, dtype in zip(key.columns, key.types, strict=True) if dtype.is_float()]:
         orphans = orphans.with_columns(nw.col(*floats).fill_nan(None))
-    counts = count_keys(orphans, key.columns, streamed_rows=0 if scan.is_held else scan.orphan_count)
+    counts = count_keys(orphans, key.columns, scan.orphan_count, is_held=scan.is_held)
     return KeyCounts(counts.distinct, counts.commonest.rename(dict(zip(key.columns, key.labels, strict=True))))
 
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from ordeq_integrity.measure import engines
 from ordeq_integrity.measure.engines import INTERNAL, Frame
+from ordeq_integrity.measure.engines.polars import collect
 
 ROWS = f"{INTERNAL}rows"
 MOST_KEYS_KEPT = 10_000
@@ -25,15 +26,15 @@ class KeyCounts:
 NO_KEYS = KeyCounts(0, pl.DataFrame(schema={ROWS: pl.UInt32}))
 
 
-def count_keys(references: Frame, columns: Sequence[str], streamed_rows: int = 0) -> KeyCounts:
-    """`streamed_rows` is the size of a frame that is not in memory."""
+def count_keys(references: Frame, columns: Sequence[str], rows: int, *, is_held: bool = False) -> KeyCounts:
+    """`rows` is about how many references there are."""
     keys = references.select(*columns)
     if not isinstance(native := keys.to_native(), pl.LazyFrame):
         counts = keys.group_by(*columns).agg(nw.len().alias(ROWS))
         ranked = counts.sort(ROWS, *columns, descending=_order(columns)).head(MOST_KEYS_KEPT)
         commonest = engines.fetch(ranked)
         return KeyCounts(commonest.height if commonest.height < MOST_KEYS_KEPT else engines.height(counts), commonest)
-    parts = [_count(part, columns) for part in _in_parts(native, columns, streamed_rows)]
+    parts = [_count(part, columns, rows) for part in ([native] if is_held else _in_parts(native, columns, rows))]
     if len(parts) == 1:
         return parts[0]
     return KeyCounts(sum(part.distinct for part in parts), _commonest(pl.concat(p.commonest for p in parts), columns))
@@ -61,8 +62,8 @@ def _commonest(counts: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
     return counts.sort(columns).sort(ROWS, descending=True, maintain_order=True).head(MOST_KEYS_KEPT)
 
 
-def _count(keys: pl.LazyFrame, columns: Sequence[str]) -> KeyCounts:
-    counts = keys.group_by(columns).len(ROWS).collect()
+def _count(keys: pl.LazyFrame, columns: Sequence[str], rows: int) -> KeyCounts:
+    counts = collect(keys.group_by(columns).len(ROWS), rows)
     return KeyCounts(counts.height, _commonest(counts, columns))
 
 

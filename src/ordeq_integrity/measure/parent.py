@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
+import polars as pl
 
 from ordeq_integrity.declare.rule import Rule
 from ordeq_integrity.errors import DeclarationError, reading_table
@@ -77,9 +78,11 @@ class Parent:
         if not (self.compares_exactly or not engine.joins_in_place) or not engine.most_keys_held:
             return None
         with reading_table(self.source.name):
-            keys = self._keys_in_engine if engine.in_memory else self._keys_in_engine.head(engine.most_keys_held + 1)
-            held = engine_of(keys).fetch_first(well_formed=self.source.from_table)
-        return held if engine.in_memory or held.height <= engine.most_keys_held else None
+            if engine.in_memory:
+                return engine.fetch_query(self._keys_in_engine)
+            keys = engine_of(self._keys_in_engine.head(engine.most_keys_held + 1))
+            held = keys.fetch_first(well_formed=self.source.from_table)
+        return held if held.height <= engine.most_keys_held else None
 
     @property
     def is_held(self) -> bool:
@@ -89,6 +92,11 @@ class Parent:
     def keys(self) -> Frame:
         """The `written` and `converted` keys, none null as written, with any bounds. In memory if they are held."""
         return engines.wrap(self._held) if self.is_held else self._keys_in_engine
+
+    def written_keys(self, most: int) -> pl.DataFrame:
+        """All of them if they are in memory anyway, else the first ones."""
+        keys = self._held if self.is_held else engines.fetch(self.keys.select(self.written).head(most))
+        return pl.DataFrame([keys[name] for name in self.written])
 
     @cached_property
     def held_lookup(self) -> MemoryLookup:

@@ -1,6 +1,6 @@
 """What nodes receive after a quarantine, or with an unknown member."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -80,9 +80,7 @@ def repaired_child(child: Source, orphans: Mapping[Match, Frame]) -> Source:
         return child
     if child.engine.in_memory:
         # Rows in memory keep their numbers, so no key is looked up again.
-        rows = child.open([])
-        for match, its_orphans in orphans.items():
-            rows = engines.engine_of(its_orphans.select(ROW)).as_lookup([ROW]).flag(rows, [ROW], match.orphan_flag)
+        rows = engines.wrap(child.open([]).to_native().with_columns(_marks(child, orphans)))
     else:
         rows = flag_all(child, list(orphans))
     replacements = {}
@@ -92,6 +90,13 @@ def repaired_child(child: Source, orphans: Mapping[Match, Frame]) -> Source:
         else:
             replacements[match.orphan_flag] = _unknown_values(match, child, match.key.labels)
     return replace(child, native=child.engine.repaired(rows, replacements), original=child.original or child)
+
+
+def _marks(child: Source, orphans: Mapping[Match, Frame]) -> Iterator[pl.Series]:
+    """Each match's `orphan_flag`, for a child in memory."""
+    for match, its_orphans in orphans.items():
+        places = engines.fetch(its_orphans.select(ROW)).to_series() - 1
+        yield pl.repeat(False, child.engine.height(), eager=True).scatter(places, True).alias(match.orphan_flag)
 
 
 def with_unknown_member(match: Match, parents: Sequence[Source]) -> Source:

@@ -11,11 +11,15 @@ import polars as pl
 from ordeq_integrity.declare.rule import Part
 from ordeq_integrity.measure import engines
 from ordeq_integrity.measure.engines import Frame, engine_of
-from ordeq_integrity.measure.engines.sieve import ALL_ROWS, Sieve
+from ordeq_integrity.measure.engines.sieve import ALL_ROWS, MOST_CELLS_HELD, Sieve
+from ordeq_integrity.measure.key_counts import ROWS
 from ordeq_integrity.measure.match import Match
 
 # Each check adds columns to the frame of a pass, and planning it grows with the square of those.
 MOST_CHECKS_IN_A_PASS = 32
+# Past this many rows out of range, the query for several keys at once gives up, and each is asked for alone.
+_MOST_SUSPECTS = 2_000
+_MOST_KEYS_FETCHED = 100_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ def scan(matches: Sequence[Match]) -> list[Scan]:
     rows, engine = matches[0].key.rows if len(matches) == 1 else _selected(matches), matches[0].child.engine
     if not engine.rereads_cheaply:
         return _in_one_pass(rows, matches)
+    if engine.joins_in_place:
+        return _by_anti_joins(rows, matches)
     return _in_memory(rows, matches) if engine.in_memory else _suspects_first(rows, matches)
 
 
@@ -57,14 +63,35 @@ def _in_memory(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
     child, scans = matches[0].child, []
     total = engines.height(rows) if matches[0].rule.where is not None or child.members else child.engine.height()
     for match in matches:
-        found = engines.fetch(match.orphans(rows))
+        found = child.engine.fetch_query(match.orphans(rows))
         keys = pl.DataFrame([found[name] for name in match.key.columns])
         scans.append(Scan(total, _count_nulls(match, rows), found.height, engines.wrap(found), is_held=True, keys=keys))
     return scans
 
 
+def _by_anti_joins(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
+    total, scans = engines.height(rows), []
+    for match in matches:
+        orphans = match.orphans(rows)
+        keys = _fetch_keys(match, orphans) if match.is_plain and match.key.compares_exactly else None
+        count = engines.height(orphans) if keys is None else keys.height
+        if is_held := count * len(rows.columns) <= MOST_CELLS_HELD:
+            orphans = engine_of(orphans).pin_on_first_use() if count else rows.head(0)
+        scans.append(Scan(total, _count_nulls(match, rows), count, orphans, is_held, keys))
+    return scans
+
+
+def _fetch_keys(match: Match, orphans: Frame) -> pl.DataFrame | None:
+    """Each orphan's key, unless there are too many. Only the different keys travel, with their counts."""
+    counts = engines.fetch(orphans.group_by(match.key.columns).agg(nw.len().alias(ROWS)).head(_MOST_KEYS_FETCHED + 1))
+    if counts.height > _MOST_KEYS_FETCHED or counts[ROWS].sum() > MOST_CELLS_HELD:
+        return None
+    places = counts.select(pl.int_range(pl.len()).repeat_by(ROWS).explode()).to_series()
+    return counts.drop(ROWS)[places]
+
+
 def _suspects_first(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
-    """Asks whether there are orphans at all, which a file's statistics and dictionaries answer, before it asks which."""
+    """Asks whether there are orphans, which a file's statistics and dictionaries answer, before it asks which."""
     unnumbered = _selected(matches, numbered=False)
     total, in_range = engines.height(unnumbered), _in_range(unnumbered, matches)
     queries = {
@@ -89,9 +116,8 @@ def _in_range(rows: Frame, matches: Sequence[Match]) -> Collection[Match]:
     if len(tests) < 2:
         return ()
     flags = [test.alias(match.orphan_flag) for match, test in tests.items()]
-    suspects = engine_of(rows.filter(reduce(or_, tests.values())).select(flags))
-    counts = suspects.count_true([match.orphan_flag for match in tests])
-    return [match for match in tests if not counts[match.orphan_flag]]
+    suspects = engines.fetch(rows.filter(reduce(or_, tests.values())).select(flags).head(_MOST_SUSPECTS))
+    return [match for match in tests if suspects.height < _MOST_SUSPECTS and not suspects[match.orphan_flag].any()]
 
 
 def _in_one_pass(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
@@ -117,6 +143,5 @@ def _in_one_pass(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
             orphans = match.orphans(rows) if count else rows.head(0)
         else:
             orphans = sifted.held.filter(nw.col(match.orphan_flag)).select(rows.columns)
-        keys = None if sifted.keys is None else sifted.keys.filter(match.orphan_flag).select(match.key.columns)
-        scans.append(Scan(sifted.counts[ALL_ROWS], nulls, count, orphans, is_held=sifted.held is not None, keys=keys))
+        scans.append(Scan(sifted.counts[ALL_ROWS], nulls, count, orphans, is_held=sifted.held is not None))
     return scans

@@ -4,7 +4,6 @@ from functools import cached_property
 
 import polars as pl
 
-from ordeq_integrity.measure import engines
 from ordeq_integrity.measure.key_counts import ROWS, KeyCounts
 from ordeq_integrity.measure.parent import Parent
 from ordeq_integrity.text import counted
@@ -23,9 +22,8 @@ class Evidence:
 
     @cached_property
     def parent(self) -> pl.DataFrame:
-        """The parent's keys under the child's names: all if they are in memory anyway, else the first ones."""
-        frame = self.of.keys.select(*self.of.written)
-        keys = engines.fetch(frame if self.of.is_held else frame.head(MOST_PARENT_KEYS_READ))
+        """The parent's keys under the child's names."""
+        keys = self.of.written_keys(MOST_PARENT_KEYS_READ)
         return keys.rename(dict(zip(self.of.written, self.keys.columns, strict=True)))
 
     @property

@@ -162,6 +162,10 @@ class Engine(ABC):
         """As `fetch`, for the first query on a table, which must notice any malformed row of its file."""
         return self.fetch()
 
+    def fetch_query(self, query: Frame) -> pl.DataFrame:
+        """The rows of a query on this table, whose size may tell how best to run it."""
+        return type(self)(query.to_native()).fetch()
+
     def stream(self) -> pl.LazyFrame:
         """As `fetch`, in bounded memory where the engine allows."""
         return self.fetch().lazy()
@@ -169,6 +173,10 @@ class Engine(ABC):
     def pin(self) -> Frame:
         """Run the query once and keep its rows, for queries that build on it."""
         return self.take_in(self.fetch())
+
+    def pin_on_first_use(self) -> Frame:
+        """As `pin`, for rows that may never be asked for."""
+        return self.pin()
 
     @abstractmethod
     def take_in(self, rows: pl.DataFrame) -> Frame:

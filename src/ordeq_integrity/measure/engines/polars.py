@@ -17,6 +17,7 @@ from ordeq_integrity.measure.lookup.in_memory import MemoryLookup
 
 # Steps of a query plan that are costly to repeat, or that give their rows in another order each time.
 _COSTLY_STEPS = re.compile(r"(?i:csv|ndjson|python) SCAN|JOIN|AGGREGATE|UNIQUE|SORT|OPAQUE")
+_FEW_ROWS = 50_000
 
 
 class PolarsEngine(Engine):
@@ -80,7 +81,7 @@ class PolarsEngine(Engine):
     def hand_back(self, frame: Frame, extra: Mapping[str, str]) -> Any:
         names = {safe_name(position): name for position, name in enumerate(self.columns)} | dict(extra)
         rows = frame.to_native().select(*names).rename(names)
-        return rows.collect() if self.in_memory else rows
+        return collect(rows, self.height()) if self.in_memory else rows
 
     def with_row(self, values: Mapping[int, Any]) -> Any:
         row = pl.DataFrame({safe_name(position): [value] for position, value in values.items()})
@@ -115,6 +116,10 @@ class PolarsEngine(Engine):
 
     def fetch_first(self, *, well_formed: bool) -> pl.DataFrame:
         return self.stream().collect(optimizations=self._optimizations(well_formed))
+
+    def fetch_query(self, query: Frame) -> pl.DataFrame:
+        rows: pl.LazyFrame = query.to_native()
+        return collect(rows, self.height()) if self.in_memory else rows.collect()
 
     def stream(self) -> pl.LazyFrame:
         query: pl.LazyFrame = self.native.lazy()
@@ -201,6 +206,11 @@ class PolarsEngine(Engine):
             wrap(rows) if each.is_empty() or rows.select(each.columns).equals(each) else None
             for rows, each in zip(found, suspects, strict=True)
         ]
+
+
+def collect(query: pl.LazyFrame, rows: int) -> pl.DataFrame:
+    """Run a query on that many rows. On few, the streaming engine takes longer to start than the query to run."""
+    return query.collect(engine="in-memory" if rows <= _FEW_ROWS else "auto")
 
 
 def _cast_exactly(rows: pl.LazyFrame, name: str, dtype: pl.DataType) -> pl.LazyFrame | None:

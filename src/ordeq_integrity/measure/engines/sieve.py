@@ -25,8 +25,6 @@ class Sifted:
     counts: Mapping[str, int]
     # The wanted rows, whole, unless there are too many to hold.
     held: Frame | None
-    # Their flags and the sieve's columns, from an engine on which each further query is slow to start.
-    keys: pl.DataFrame | None = None
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
+from functools import cached_property
+from io import StringIO
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import polars as pl
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession, functions
@@ -13,10 +14,10 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure.engines.base import FILE, Engine, Frame, OtherColumnsError, safe_name, wrap
-from ordeq_integrity.measure.engines.sieve import ALL_ROWS, MOST_CELLS_HELD, Sieve, Sifted
 
 _MOST_ROWS_STREAMED = 1_000_000
-_MOST_KEYS_FETCHED = 100_000
+# Steps of a query plan that are costly to repeat, or that may give other rows each time.
+_COSTLY_STEPS = re.compile(r"Join|Aggregate|Exchange|Window|Limit|Sample|rand|Python|Pandas|JDBC|Scan (?:csv|json|xml)")
 
 
 class SparkEngine(Engine):
@@ -26,6 +27,13 @@ class SparkEngine(Engine):
     @staticmethod
     def _from_polars(rows: pl.DataFrame) -> Any:
         return _in_session(rows, SparkSession.builder.getOrCreate())
+
+    @cached_property
+    def rereads_cheaply(self) -> bool:  # type: ignore[override]
+        """Spark's anti-join is about three times as fast as the outer join with which keys share a pass."""
+        with redirect_stdout(StringIO()) as plan:
+            self.native.explain()
+        return not _COSTLY_STEPS.search(plan.getvalue())
 
     def _with_own_column(self, native: Any, expression: Any, name: str) -> Any:
         return native.withColumn(name, functions.expr(expression) if isinstance(expression, str) else expression)
@@ -54,30 +62,19 @@ class SparkEngine(Engine):
         return rows.lazy()
 
     def pin(self) -> Frame:
-        return _kept(self.native, at_once=True)
+        return self._checkpointed(at_once=True)
+
+    def pin_on_first_use(self) -> Frame:
+        return self._checkpointed(at_once=False)
+
+    def _checkpointed(self, *, at_once: bool) -> Frame:
+        # Some hosted clusters allow neither this nor caching. There, the query runs each time that it is needed.
+        with suppress(PySparkException, NotImplementedError, AttributeError):
+            return wrap(self.native.localCheckpoint(eager=at_once))
+        return wrap(self.native)
 
     def as_small(self) -> Frame:
         return wrap(self.native.hint("broadcast"))
-
-    def sift(self, sieve: Sieve) -> Sifted:
-        """One aggregation gives the counts and the orphans' keys. Their rows are only read once they are asked for."""
-        if not sieve.is_portable:
-            return super().sift(sieve)
-        flagged, is_wanted = sieve.flag(wrap(self.native)), nw.any_horizontal(*sieve.wanted, ignore_nulls=True)
-        keys = (nw.when(is_wanted).then(nw.col(name)).alias(name) for name in sieve.columns)
-        groups = flagged.select(*sieve.flags, *keys).to_native().groupBy(*sieve.flags, *sieve.columns).count()
-        groups = SparkEngine(groups.limit(_MOST_KEYS_FETCHED + 1)).fetch()
-        if groups.height > _MOST_KEYS_FETCHED:
-            return super().sift(sieve)
-        counts = {flag: int(groups.filter(flag)["count"].sum()) for flag in sieve.flags}
-        counts[ALL_ROWS] = int(groups["count"].sum())
-        if not (most := sum(counts[flag] for flag in sieve.wanted)):
-            return Sifted(counts, flagged.head(0))
-        if most * len(self.columns) > MOST_CELLS_HELD:
-            return Sifted(counts, None)
-        groups = groups.filter(pl.any_horizontal(sieve.wanted))
-        each_row = groups.select(pl.int_range(pl.len()).repeat_by("count").explode()).to_series()
-        return Sifted(counts, _kept(flagged.filter(is_wanted).to_native(), at_once=False), groups[each_row])
 
     def take_in(self, rows: pl.DataFrame) -> Frame:
         return wrap(_in_session(rows, self.native.sparkSession))
@@ -109,13 +106,6 @@ class SparkEngine(Engine):
         # Spark cannot compare maps.
         parts = [functions.col(name).cast("string") if "map<" in self._types()[name] else name for name in names]
         return wrap(self.native.withColumn(alias, functions.struct(*parts)))
-
-
-def _kept(rows: Any, *, at_once: bool) -> Frame:
-    # Some hosted clusters allow neither this nor caching. There, the query runs each time that it is needed.
-    with suppress(PySparkException, NotImplementedError, AttributeError):
-        return wrap(rows.localCheckpoint(eager=at_once))
-    return wrap(rows)
 
 
 def _as_url(place: object) -> str:

@@ -77,6 +77,6 @@ class MemoryLookup:
         return nw.from_native(
             query.with_columns(
                 lists.list.eval(is_lacking).list.any().fill_null(False).alias(lacking),
-                lists.list.contains(None, nulls_equal=True).fill_null(True).alias(null),
+                lists.list.agg(element.has_nulls()).fill_null(True).alias(null),
             )
         )
