@@ -64,7 +64,7 @@ def _in_memory(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
     total = engines.height(rows) if matches[0].rule.where is not None or child.members else child.engine.height()
     for match in matches:
         found = child.engine.fetch_query(match.orphans(rows))
-        keys = pl.DataFrame([found[name] for name in match.key.columns])
+        keys = pl.DataFrame([found[name] for name in match.key.columns_read])
         scans.append(Scan(total, _count_nulls(match, rows), found.height, engines.wrap(found), is_held=True, keys=keys))
     return scans
 
