@@ -11,7 +11,7 @@ from ordeq_polars import PolarsLazyParquet
 
 from benchmarks.keys import N
 from benchmarks.timing import compare, header, made, orphan_counts, quiet_duckdb
-from ordeq_integrity import ForeignKey, Table
+from ordeq_integrity import ForeignKey
 
 DAYS = [date(2026, 1, 1) + timedelta(days=number) for number in range(120)]
 TODAY = DAYS[-1]
@@ -46,9 +46,10 @@ def damage(folder: Path) -> None:
     ).write_parquet(_sales(folder, TODAY))
 
 
-def ours(folder: Path, io: type, day: date | None) -> list[int]:
-    sales, where = io(path=folder / "sales"), day and f"day = '{day}'"
-    keys = [ForeignKey(sales, io(path=folder / f"{name}.parquet"), on=name, where=where) for name in PARENTS]
+def ours(folder: Path, day: date | None) -> list[int]:
+    sales, where = PolarsLazyParquet(path=folder / "sales"), day and f"day = '{day}'"
+    parents = {name: PolarsLazyParquet(path=folder / f"{name}.parquet") for name in PARENTS}
+    keys = [ForeignKey(sales, parent, on=name, where=where) for name, parent in parents.items()]
     return orphan_counts([node(lambda rows: None, inputs=sales)], keys)
 
 
@@ -77,13 +78,12 @@ def with_duckdb(folder: Path, day: date | None, *, save: bool) -> list[int]:
 def main() -> None:
     clean, damaged = made("warehouse", generate), made("warehouse-damaged", damage)
     header("Data", "ours", "Polars", "DuckDB", "Ratio")
-    for label, folder, io, day in (
-        ("clean", clean, PolarsLazyParquet, None),
-        ("clean, read by `Table`", clean, Table, None),
-        ("orphans in one partition; all count first, then save the rows", damaged, PolarsLazyParquet, None),
-        ("clean; `where` names one partition", clean, PolarsLazyParquet, TODAY),
+    for label, folder, day in (
+        ("clean", clean, None),
+        ("orphans in one partition; all count first, then save the rows", damaged, None),
+        ("clean; `where` names one partition", clean, TODAY),
     ):
         peers = {
             each.__name__: partial(each, folder, day, save=folder is damaged) for each in (with_polars, with_duckdb)
         }
-        compare(label, {"ours": partial(ours, folder, io, day), **peers}, rounds=2)
+        compare(label, {"ours": partial(ours, folder, day), **peers}, rounds=2)
