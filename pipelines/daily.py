@@ -42,11 +42,11 @@ def main() -> None:
     shutil.rmtree(OUTPUT, ignore_errors=True)
     OUTPUT.mkdir(parents=True)
     days = sorted(path.stem.removeprefix("orders_") for path in DAYS.glob("orders_*.csv"))
-    prices = pl.read_csv(_products_on(days[-1]))
+    prices = dict(pl.read_csv(_products_on(days[-1])).select("product_id", "unit_price").rows())
     for count, day in enumerate(days, start=1):
         print(f"\n== {day}")
         owed = load(day).backlog_count
         orders = pl.read_csv([DAYS / f"orders_{each}.csv" for each in days[:count]])
-        sold = orders.join(prices, on="product_id").select(revenue.AMOUNT).item()
+        sold = orders.with_columns(unit_price=pl.col("product_id").replace_strict(prices)).select(revenue.AMOUNT).item()
         published = pl.read_csv(OUTPUT / "revenue_*.csv")["revenue"].sum()
         print(f"So far {sold:.2f} was sold, {published:.2f} is published, and {owed} rows are in the backlog.")

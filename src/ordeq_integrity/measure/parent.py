@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
+import polars as pl
 
 from ordeq_integrity.declare.rule import Rule
 from ordeq_integrity.errors import DeclarationError, reading_table
@@ -78,9 +79,11 @@ class Parent:
         if not (self.compares_exactly or not engine.joins_in_place) or not engine.most_keys_held:
             return None
         with reading_table(self.source.name):
-            keys = self._keys_in_engine if engine.in_memory else self._keys_in_engine.head(engine.most_keys_held + 1)
-            held = engine_of(keys).fetch_first(well_formed=self.source.from_table)
-        return held if engine.in_memory or held.height <= engine.most_keys_held else None
+            if engine.in_memory:
+                return engine.fetch_query(self._keys_in_engine)
+            keys = engine_of(self._keys_in_engine.head(engine.most_keys_held + 1))
+            held = keys.fetch_first(well_formed=self.source.from_table)
+        return held if held.height <= engine.most_keys_held else None
 
     @property
     def is_held(self) -> bool:
@@ -91,8 +94,13 @@ class Parent:
         """The `written` and `converted` keys, none null as written, with any bounds. In memory if they are held."""
         return engines.wrap(self._held) if self.is_held else self._keys_in_engine
 
+    def written_keys(self, most: int) -> pl.DataFrame:
+        """All of them if they are in memory anyway, else the first ones."""
+        keys = self._held if self.is_held else engines.fetch(self.keys.select(self.written).head(most))
+        return pl.DataFrame([keys[name] for name in self.written])
+
     @cached_property
-    def _held_lookup(self) -> MemoryLookup:
+    def held_lookup(self) -> MemoryLookup:
         return self._in_memory(self._held)
 
     def _in_memory(self, keys: Any) -> MemoryLookup:
@@ -105,14 +113,16 @@ class Parent:
 
     @property
     def known_unique(self) -> bool:
-        return self.is_held and not self._loses_keys and self._held_lookup.known_unique
+        return self.is_held and not self._loses_keys and self.held_lookup.known_unique
 
     def lookup(self, child: Frame, columns: Sequence[str]) -> Lookup:
         """A lookup for these converted columns of `child`, on whichever engine that is."""
         engine = engine_of(child)
         if engine.joins_in_place and engine.can_join(engine_of(self.rows)):
-            return engine_of(self._keys_in_engine.drop(*self.written)).as_lookup(self.converted)
-        return engine.lookup(self._held_lookup if self.is_held else self._in_memory(self._fetch_for(child, columns)))
+            keys = self._keys_in_engine.drop(*self.written)
+            keys = engine_of(keys).as_small() if self.is_held else keys
+            return engine_of(keys).as_lookup(self.converted, known_unique=self.time is None and self.known_unique)
+        return engine.lookup(self.held_lookup if self.is_held else self._in_memory(self._fetch_for(child, columns)))
 
     def _fetch_for(self, child: Frame, columns: Sequence[str]) -> Any:
         """At least those keys that the child refers to. Of the two sides, the one with fewer keys travels."""

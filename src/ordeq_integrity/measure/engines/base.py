@@ -104,6 +104,10 @@ class Engine(ABC):
         safe = [*map(safe_name, range(len(self.columns))), *names[len(self.columns) :]]
         return wrap(self._renamed(native, safe))
 
+    def open_unnumbered(self, positions: Sequence[int], computed: Mapping[str, Any], where: Any) -> Frame:
+        """As `open`, for questions that need no ROW. Numbering can keep a filter from reaching the scan."""
+        return self.open(positions, computed, where)
+
     def hand_back(self, frame: Frame, extra: Mapping[str, str]) -> Any:
         """Rows of the opened table as the user's kind of table. `extra` maps further columns to their names."""
         frame = frame.select(*map(safe_name, range(len(self.columns))), *extra)
@@ -163,6 +167,10 @@ class Engine(ABC):
         """As `fetch`, for the first query on a table, which must notice any malformed row of its file."""
         return self.fetch()
 
+    def fetch_query(self, query: Frame) -> pl.DataFrame:
+        """The rows of a query on this table, whose size may tell how best to run it."""
+        return type(self)(query.to_native()).fetch()
+
     def stream(self) -> pl.LazyFrame:
         """As `fetch`, in bounded memory where the engine allows."""
         return self.fetch().lazy()
@@ -170,6 +178,14 @@ class Engine(ABC):
     def pin(self) -> Frame:
         """Run the query once and keep its rows, for queries that build on it."""
         return self.take_in(self.fetch())
+
+    def held_if_few(self) -> Frame | None:
+        """As `pin`, on an engine where that costs no more than counting the rows."""
+        return None
+
+    def pin_on_first_use(self) -> Frame:
+        """As `pin`, for rows that may never be asked for."""
+        return self.pin()
 
     @abstractmethod
     def take_in(self, rows: pl.DataFrame) -> Frame:
@@ -190,9 +206,13 @@ class Engine(ABC):
         """Add one column that is equal in two rows just if all these are, nulls included."""
         return wrap(self.native).with_columns(nw.struct(*names).alias(alias))
 
-    def as_lookup(self, keys: Sequence[str]) -> Lookup:
+    def as_lookup(self, keys: Sequence[str], *, known_unique: bool = False) -> Lookup:
         """A lookup among this table's rows, for another on the same engine."""
-        return JoinLookup(wrap(self.native), keys)
+        return JoinLookup(wrap(self.native), keys, known_unique=known_unique)
+
+    def as_small(self) -> Frame:
+        """The table, with any hint that it is the small side of a join."""
+        return wrap(self.native)
 
     def lookup(self, keys: MemoryLookup) -> Lookup:
         """A lookup for this table among keys that are in memory."""
@@ -255,7 +275,10 @@ class Engine(ABC):
         return Sifted(counts, rows.pin() if most * len(self.columns) <= MOST_CELLS_HELD else None)
 
     def gather(self, queries: Sequence[Frame], keys: Sequence[Sequence[str]]) -> list[Frame | None]:
-        """Hold the rows of each query, which filters this table by its keys, or give None where there are too many."""
+        """Hold the rows of each query, or give None where there are too many.
+
+        This table is as `open_unnumbered` gives it, and the queries filter the numbered one by their keys.
+        """
         room = MOST_CELLS_HELD // len(self.columns)
         found = [type(self)(query.head(room + 1).to_native()).fetch() for query in queries]
         return [wrap(rows) if rows.height <= room else None for rows in found]

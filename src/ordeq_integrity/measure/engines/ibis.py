@@ -93,13 +93,10 @@ class IbisEngine(Engine):
 
     def pin(self) -> Frame:
         # Rows that were sent are in no table, so there is no query to spare.
-        held = self._held() if self.native.op().find(ops.DatabaseTable) else None
+        held = self.held_if_few() if self.native.op().find(ops.DatabaseTable) else None
         return wrap(self.native) if held is None else held
 
-    def gather(self, queries: Sequence[Frame], keys: Sequence[Sequence[str]]) -> list[Frame | None]:
-        return [IbisEngine(query.to_native())._held() for query in queries]
-
-    def _held(self) -> Frame | None:
+    def held_if_few(self) -> Frame | None:
         room = _MOST_CELLS_SENT // len(self.columns)
         rows = IbisEngine(self.native.limit(room + 1)).fetch()
         return self._typed(rows) if rows.height <= room else None
@@ -141,11 +138,11 @@ class IbisEngine(Engine):
         # Ibis does not tell a column's collation.
         return not any(self.native.schema()[name].is_string() for name in names)
 
-    def as_lookup(self, keys: Sequence[str]) -> Lookup:
+    def as_lookup(self, keys: Sequence[str], *, known_unique: bool = False) -> Lookup:
         is_integer = len(keys) == 1 and self.native.schema()[keys[0]].is_signed_integer()
         if is_integer and isinstance(self._database, Postgres):
-            return KeyMapLookup(wrap(self.native), keys)
-        return super().as_lookup(keys)
+            return KeyMapLookup(wrap(self.native), keys, known_unique=known_unique)
+        return super().as_lookup(keys, known_unique=known_unique)
 
     def identity(self, names: Sequence[str], alias: str) -> Frame:
         """Most databases have no structs, so this is the values' texts, each after its length."""

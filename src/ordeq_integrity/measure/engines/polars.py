@@ -19,6 +19,7 @@ from ordeq_integrity.measure.uuids import UuidBytes
 
 # Steps of a query plan that are costly to repeat, or that give their rows in another order each time.
 _COSTLY_STEPS = re.compile(r"(?i:csv|ndjson|python) SCAN|JOIN|AGGREGATE|UNIQUE|SORT|OPAQUE")
+_FEW_ROWS = 50_000
 
 
 class PolarsEngine(Engine):
@@ -42,7 +43,8 @@ class PolarsEngine(Engine):
 
     @cached_property
     def columns(self) -> list[str]:
-        return list(self.native.columns if self.in_memory else self.native.collect_schema())
+        # Of a clone: once a scan has been asked for its schema, a row index on it keeps every filter out of the scan.
+        return list(self.native.columns if self.in_memory else self.native.clone().collect_schema())
 
     @cached_property
     def _plan(self) -> str:
@@ -52,6 +54,11 @@ class PolarsEngine(Engine):
     def rereads_cheaply(self) -> bool:  # type: ignore[override]
         return not _COSTLY_STEPS.search(self._plan)
 
+    @cached_property
+    def _with_row_index(self) -> pl.LazyFrame:
+        """Made once, as each scan that is given a row index lists its files anew."""
+        return self.stream().with_row_index(ROW, offset=1)
+
     def copy(self) -> Any:
         return self.native.clone()
 
@@ -59,7 +66,14 @@ class PolarsEngine(Engine):
         return self.native.select(pl.nth(range(len(names))))
 
     def open(self, positions: Sequence[int], computed: Mapping[str, Any], where: Any) -> Frame:
-        query = self.native.lazy().with_row_index(ROW, offset=1)
+        return self._opened(self._with_row_index, computed, where)
+
+    def open_unnumbered(self, positions: Sequence[int], computed: Mapping[str, Any], where: Any) -> Frame:
+        if self.in_memory:
+            return self.open(positions, computed, where)
+        return self._opened(self.native.clone(), computed, where)
+
+    def _opened(self, query: pl.LazyFrame, computed: Mapping[str, Any], where: Any) -> Frame:
         for name, expression in computed.items():
             query = self._with_column(query, expression, name)
         if where is not None:
@@ -69,7 +83,7 @@ class PolarsEngine(Engine):
     def hand_back(self, frame: Frame, extra: Mapping[str, str]) -> Any:
         names = {safe_name(position): name for position, name in enumerate(self.columns)} | dict(extra)
         rows = frame.to_native().select(*names).rename(names)
-        return rows.collect() if self.in_memory else rows
+        return collect(rows, self.height()) if self.in_memory else rows
 
     def with_row(self, values: Mapping[int, Any]) -> Any:
         row = pl.DataFrame({safe_name(position): [value] for position, value in values.items()})
@@ -105,6 +119,10 @@ class PolarsEngine(Engine):
     def fetch_first(self, *, well_formed: bool) -> pl.DataFrame:
         return self.stream().collect(optimizations=self._optimizations(well_formed))
 
+    def fetch_query(self, query: Frame) -> pl.DataFrame:
+        rows: pl.LazyFrame = query.to_native()
+        return collect(rows, self.height()) if self.in_memory else rows.collect()
+
     def stream(self) -> pl.LazyFrame:
         query: pl.LazyFrame = self.native.lazy()
         return query
@@ -118,7 +136,7 @@ class PolarsEngine(Engine):
     def compares_exactly(self, names: Sequence[str]) -> bool:
         return True
 
-    def as_lookup(self, keys: Sequence[str]) -> Lookup:
+    def as_lookup(self, keys: Sequence[str], *, known_unique: bool = False) -> Lookup:
         # Unlike a join, this keeps the order of rows.
         return MemoryLookup(self.stream().unique().collect(), keys, many_lookups=False)
 
@@ -171,16 +189,18 @@ class PolarsEngine(Engine):
         return sieve.through(keys, partial(query.sink_batches, optimizations=optimizations), query.clear().collect())
 
     def gather(self, queries: Sequence[Frame], keys: Sequence[Sequence[str]]) -> list[Frame | None]:
-        """Asks the scan for the suspects' keys alone, which statistics and dictionaries answer, then for their rows."""
+        """Asks the scan for the suspects' keys alone, then for the rows of all queries at once, by their numbers."""
         table, room = self.stream(), MOST_CELLS_HELD // len(self.columns)
         suspects = [
             compact(query.to_native().select(ROW, *key).head(room + 1).collect())
             for query, key in zip(queries, keys, strict=True)
         ]
-        batches = [table.clear().collect()]
+        batches = [table.clear().with_row_index(ROW).collect()]
         if numbers := [each[ROW] for each in suspects if 0 < each.height <= room]:
-            wanted, row = pl.concat(numbers), pl.col(ROW)
-            rows = table.filter(row.is_between(wanted.min(), wanted.max()), row.is_in(wanted.implode()))
+            wanted = pl.concat(numbers).sort()
+            # Numbered after the slice, which can then skip whole files.
+            rows = table.slice(wanted[0] - 1, wanted[-1] - wanted[0] + 1).with_row_index(ROW, offset=wanted[0])
+            rows = rows.filter(pl.col(ROW).is_in(wanted.implode()))
             rows.sink_batches(lambda batch: batches.append(compact(batch)))
         whole = pl.concat(batches, rechunk=True)
         found = [
@@ -191,6 +211,11 @@ class PolarsEngine(Engine):
             wrap(rows) if each.is_empty() or rows.select(each.columns).equals(each) else None
             for rows, each in zip(found, suspects, strict=True)
         ]
+
+
+def collect(query: pl.LazyFrame, rows: int) -> pl.DataFrame:
+    """Run a query on that many rows. On few, the streaming engine takes longer to start than the query to run."""
+    return query.collect(engine="in-memory" if rows <= _FEW_ROWS else "auto")
 
 
 def _cast_exactly(rows: pl.LazyFrame, name: str, dtype: pl.DataType) -> pl.LazyFrame | None:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
+from functools import cached_property
+from io import StringIO
 from typing import Any
 
 import polars as pl
@@ -14,6 +16,8 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure.engines.base import FILE, Engine, Frame, OtherColumnsError, safe_name, wrap
 
 _MOST_ROWS_STREAMED = 1_000_000
+# Steps of a query plan that are costly to repeat, or that may give other rows each time.
+_COSTLY_STEPS = re.compile(r"Join|Aggregate|Exchange|Window|Limit|Sample|rand|Python|Pandas|JDBC|Scan (?:csv|json|xml)")
 
 
 class SparkEngine(Engine):
@@ -23,6 +27,13 @@ class SparkEngine(Engine):
     @staticmethod
     def _from_polars(rows: pl.DataFrame) -> Any:
         return _in_session(rows, SparkSession.builder.getOrCreate())
+
+    @cached_property
+    def rereads_cheaply(self) -> bool:  # type: ignore[override]
+        """Spark's anti-join is about three times as fast as the outer join with which keys share a pass."""
+        with redirect_stdout(StringIO()) as plan:
+            self.native.explain()
+        return not _COSTLY_STEPS.search(plan.getvalue())
 
     def _with_own_column(self, native: Any, expression: Any, name: str) -> Any:
         return native.withColumn(name, functions.expr(expression) if isinstance(expression, str) else expression)
@@ -51,10 +62,19 @@ class SparkEngine(Engine):
         return rows.lazy()
 
     def pin(self) -> Frame:
+        return self._checkpointed(at_once=True)
+
+    def pin_on_first_use(self) -> Frame:
+        return self._checkpointed(at_once=False)
+
+    def _checkpointed(self, *, at_once: bool) -> Frame:
         # Some hosted clusters allow neither this nor caching. There, the query runs each time that it is needed.
         with suppress(PySparkException, NotImplementedError, AttributeError):
-            return wrap(self.native.localCheckpoint())
+            return wrap(self.native.localCheckpoint(eager=at_once))
         return wrap(self.native)
+
+    def as_small(self) -> Frame:
+        return wrap(self.native.hint("broadcast"))
 
     def take_in(self, rows: pl.DataFrame) -> Frame:
         return wrap(_in_session(rows, self.native.sparkSession))

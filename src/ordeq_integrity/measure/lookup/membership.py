@@ -22,6 +22,8 @@ class Membership:
     # From the child's key columns to true or false, never null. A null key is lacking.
     lacks: Test
     known_unique: bool = False
+    # The lowest and the highest key, if the keys are integers and none between those is missing.
+    gapless: tuple[int, int] | None = None
 
     def after(self, encode: Callable[[pl.Expr], pl.Expr]) -> "Membership":
         """The same test on a column that must first be encoded as the parent's was."""
@@ -38,7 +40,7 @@ def choose_membership(keys: pl.DataFrame, *, many_lookups: bool) -> Membership:
             return integers if keys.dtypes[0].is_integer() else integers.after(pl.Expr.to_physical)
         if packed := _packed(keys, many_lookups):
             return packed
-    if keys.dtypes == [pl.String] and (text := _short_text(keys, many_lookups) or _decimal_text(keys, many_lookups)):
+    if keys.dtypes == [pl.String] and (text := _short_text(keys, many_lookups)):
         return text
     if keys.height > _FEW_KEYS and many_lookups and not any(dtype.is_nested() for dtype in keys.dtypes):
         return Membership(*not_in_slots(keys))
@@ -62,7 +64,8 @@ def _integers(keys: pl.Series, many_lookups: bool) -> Membership:
     if distinct == span:
         first, last = pl.lit(low, keys.dtype), pl.lit(high, keys.dtype)
         # Written so that a file's statistics can answer it, without a row being read.
-        return Membership(lambda key: (key[0] < first) | (key[0] > last) | key[0].is_null(), distinct == keys.len())
+        lacks: Test = lambda key: (key[0] < first) | (key[0] > last) | key[0].is_null()  # noqa: E731
+        return Membership(lacks, distinct == keys.len(), (low, high))
     return Membership(not_in_set(keys.to_frame()), distinct == keys.len())
 
 
@@ -87,22 +90,6 @@ def _short_text(keys: pl.DataFrame, many_lookups: bool) -> Membership | None:
 
     numbers = keys.select(encode(pl.first())).to_series()
     return None if numbers.has_nulls() else _integers(numbers, many_lookups).after(encode)
-
-
-def _decimal_text(keys: pl.DataFrame, many_lookups: bool) -> Membership | None:
-    """Dense numbers in plain decimal text, as most files hold their ids, are those numbers."""
-
-    def encode(text: pl.Expr) -> pl.Expr:
-        # A sign or a leading zero sorts before "1". The cast refuses anything after the digits.
-        return pl.when((text >= "1") | (text == "0")).then(text.cast(pl.Int64, strict=False))
-
-    if keys.height <= _FEW_KEYS or not keys.item(0, 0).isdecimal():
-        return None
-    numbers = keys.select(encode(pl.first())).to_series()
-    if numbers.has_nulls():
-        return None
-    low, high = _bounds(numbers)
-    return _integers(numbers, many_lookups).after(encode) if high - low < _DENSE_SPAN_PER_KEY * keys.height else None
 
 
 def _packed(keys: pl.DataFrame, many_lookups: bool) -> Membership | None:
