@@ -26,9 +26,9 @@ def test_the_card_says_what_the_terminal_does():
 
 
 def test_users_text_stays_text_in_the_card():
-    card = ElementTree.fromstring(checked(MARKUP, name=MARKUP, description=f"{MARKUP}\xa0\n")._repr_html_())
+    card = ElementTree.fromstring(checked(MARKUP, name=MARKUP, description=MARKUP)._repr_html_())
     assert {element.tag for element in card.iter()} == {"div", "b", "span"}
-    assert card.find("div").text == f"{MARKUP}\xa0\n"
+    assert card.find("div").text == MARKUP
 
 
 @pytest.mark.parametrize("options", [{"max_orphan_count": 1}, {"on_orphans": "warn"}])

@@ -82,6 +82,9 @@ class RowsEngine(ConvertedEngine):
             self._labels.append(name)
             vars(self).pop("_whole", None)
 
+    def height(self) -> int:
+        return len(self._rows)
+
     def copy(self) -> Any:
         return deepcopy(list(self.native))
 
