@@ -1,5 +1,6 @@
 """`python -m benchmarks [SUITE...]`. Generated data is kept in benchmarks/data."""
 
+import logging
 import os
 import platform
 import sys
@@ -33,6 +34,7 @@ def main() -> None:
     suites = [import_module(f"benchmarks.{name}") for name in sys.argv[1:] or SUITES]
     libraries = ", ".join(f"{name} {version(name)}" for name in ("polars", "duckdb", "pyspark", "pointblank", "ordeq"))
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {libraries}")
+    logging.getLogger("ordeq_integrity").setLevel(logging.CRITICAL)
     # As pip does on install.
     compile_dir(PROJECT / "src", quiet=1)
     DATA.mkdir(exist_ok=True)

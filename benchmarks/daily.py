@@ -8,17 +8,16 @@ from pathlib import Path
 import polars as pl
 from ordeq import IO, Input, node
 
-from benchmarks.timing import DATA, header, made, milliseconds, process, race, row
+from benchmarks.timing import header, made, milliseconds, process, race, row
 from ordeq_integrity import ForeignKey, run
 
 ROWS, PARENTS, DAYS, BACKLOG = 10_000, 1_000, 1_000, 10_000_000
 PROGRAM = """
-import resource, sys, time
-sys.path.insert(0, {root!r})
-from benchmarks import daily
+import time
+from benchmarks import daily, timing
 started = time.perf_counter()
 owed = daily.{call}
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024, owed)
+print(time.perf_counter() - started, timing.peak_megabytes(), owed)
 """
 
 
@@ -71,6 +70,6 @@ def main() -> None:
         "One that replays a tenth": ("last", BACKLOG // 10),
     }
     for label, arguments in steps.items():
-        code = PROGRAM.format(root=str(DATA.parents[1]), call=f"large_day{arguments}")
+        code = PROGRAM.format(call=f"large_day{arguments}")
         seconds, megabytes, owed = process(sys.executable, "-c", code).split()
         row(label, f"{float(seconds):.1f}", megabytes, f"{int(owed):,}")

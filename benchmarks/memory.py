@@ -1,6 +1,5 @@
 """Time and memory where they could run away, each in a process of its own"""
 
-import re
 import shutil
 import sys
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from ordeq_polars import PolarsLazyParquet
 
 from benchmarks import files, keys
 from benchmarks.keys import N
-from benchmarks.timing import header, made, orphan_counts, process, row
+from benchmarks.timing import header, made, orphan_counts, peak_megabytes, process, row
 from ordeq_integrity import ForeignKey, check
 
 LARGE_PARENT = 50_000_000
@@ -79,6 +78,4 @@ def main() -> None:
 if __name__ == "__main__":
     started = perf_counter()
     CASES[sys.argv[1]]()
-    # Unlike `getrusage`, this does not start from the peak of the process that started this one.
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    print(f"{perf_counter() - started:.2f}", int(peak) // 1024)
+    print(f"{perf_counter() - started:.2f}", peak_megabytes())

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -79,6 +80,11 @@ def process(*command: object, statuses: tuple[int, ...] = (0,), source: Path = P
     if done.returncode not in statuses:
         raise RuntimeError(done.stderr)
     return done.stdout
+
+
+def peak_megabytes() -> int:
+    # Unlike `getrusage`, this does not start from the peak of the process that started this one.
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
 
 
 def made(name: str, make: Callable[[Path], object]) -> Path:
