@@ -1,6 +1,7 @@
 """A results folder with 100,000 stored results, of 100 checks between 40 tables."""
 
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from sqlite3 import connect
 
@@ -27,13 +28,13 @@ def fill(folder: Path) -> None:
         for n in range(100)
     ]
     run(*(node(lambda table: None, inputs=table) for table in tables), checks=keys, output_dir=folder)
-    # One real run, stored a thousand times.
+    # One real run, stored again as each of 999 earlier days.
     with closing(connect(folder / "history.db")) as database, database:
         copy = """INSERT INTO results (check_id, checked_at, status, result)
             SELECT check_id, checked_at, status, json_set(result, '$.child', 't' || (check_id / 3 + 6),
-                '$.parents[0]', 't' || (check_id * 7 % (check_id / 3 + 6)))
+                '$.parents[0]', 't' || (check_id * 7 % (check_id / 3 + 6)), '$.run_id', :day, '$.checked_at', :day)
             FROM results WHERE id <= 100"""
-        for _ in range(999):
-            database.execute(copy)
+        for days in range(999, 0, -1):
+            database.execute(copy, {"day": (datetime.now(UTC) - timedelta(days=days)).isoformat()})
         database.execute("UPDATE checks SET catalog = ?, result_count = 1000, latest_result = 99900 + id", [CATALOG])
     (folder / "results.json").unlink()
