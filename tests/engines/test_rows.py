@@ -103,3 +103,7 @@ def test_replayed_cells_go_under_todays_header():
 def test_a_row_that_cannot_be_stored_stops_the_run():
     with pytest.raises(DeclarationError, match="cannot be stored exactly"):
         load([{"k": "z", "odd": {1, 2}}], PARENT, "d1")
+
+
+def test_the_header_and_blank_lines_are_not_counted_as_rows():
+    assert check([["k"], ["a"], [], ["z"]], PARENT, on="k").total_child_rows == 2

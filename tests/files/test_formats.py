@@ -77,6 +77,7 @@ def test_json_text_and_numbers_share_a_column(load):
     ("name", "content", "message"),
     [
         ("t.jsonl", '{"a": 1}\n\n{"a": \n', "t.jsonl, line 3: each line must be one JSON object"),
+        ("t.json", '{\n  "a": 1\n}\n', "it is one JSON object; a table is an array"),
         ("t.jsonl", "[1]\n", "line 1: each line must be one JSON object"),
         ("t.json", '[\n{"a": 1},\n{"a": }]', "t.json, line 3: the file must be an array of JSON objects"),
         ("t.json", "[[1, 2]]", "an array of JSON objects, not [1, 2]"),

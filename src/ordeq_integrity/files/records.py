@@ -32,6 +32,8 @@ def _objects(lines: Iterator[tuple[int, str]], may_be_array: bool) -> Iterator[d
     is_empty = True
     for number, line in lines:
         is_array = may_be_array and is_empty and line.lstrip().startswith("[")
+        if may_be_array and is_empty and line.strip() == "{":
+            raise UnreadableError("it is one JSON object; a table is an array of objects, or an object on each line")
         rule = "the file must be an array of JSON objects" if is_array else "each line must be one JSON object"
         try:
             values = json.loads(line + "".join(rest for _, rest in lines)) if is_array else [json.loads(line.rstrip())]
