@@ -96,6 +96,10 @@ class IbisEngine(Engine):
         held = self.held_if_few() if self.native.op().find(ops.DatabaseTable) else None
         return wrap(self.native) if held is None else held
 
+    def pin_on_first_use(self) -> Frame:
+        # Nothing can be kept without fetching it now, which `held_if_few` has tried.
+        return wrap(self.native)
+
     def held_if_few(self) -> Frame | None:
         room = _MOST_CELLS_SENT // len(self.columns)
         rows = IbisEngine(self.native.limit(room + 1)).fetch()

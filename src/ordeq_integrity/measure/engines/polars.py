@@ -89,7 +89,7 @@ class PolarsEngine(Engine):
         row = pl.DataFrame({safe_name(position): [value] for position, value in values.items()})
         table: pl.LazyFrame = self.open([], {}, None).to_native()
         # A column without values has no type to keep.
-        filled = [name for name in row.columns if table.select(name).drop_nulls().head(1).collect().height]
+        filled = [name for name in row.columns if _has_values(table, name)]
         row = row.cast({name: table.collect_schema()[name] for name in filled})
         return self.hand_back(wrap(pl.concat([table.cast(row.schema), row.lazy()], how="diagonal")), {})
 
@@ -161,14 +161,12 @@ class PolarsEngine(Engine):
     def _aligned(self, stored: Engine) -> tuple[pl.LazyFrame, pl.LazyFrame]:
         """A text file's types follow from its values, so one day's may be too narrow for another day's rows."""
         names = [safe_name(position) for position in range(len(self.columns))]
-        own, rows = (
-            self.stream().rename(dict(zip(self.columns, names, strict=True))),
-            self._in_own_order(stored).to_native().select(names),
-        )
+        own = self.stream().rename(dict(zip(self.columns, names, strict=True)))
+        rows = self._in_own_order(stored).to_native().select(names)
         for label, name, ours, theirs in zip(
             self.columns, names, own.collect_schema().dtypes(), rows.collect_schema().dtypes(), strict=True
         ):
-            if ours != theirs and not own.select(name).drop_nulls().head(1).collect().height:
+            if ours != theirs and not _has_values(own, name):
                 own = own.with_columns(pl.lit(None, theirs).alias(name))
             elif (fitted := _cast_exactly(rows, name, ours)) is not None:
                 rows = fitted
@@ -216,6 +214,10 @@ class PolarsEngine(Engine):
 def collect(query: pl.LazyFrame, rows: int) -> pl.DataFrame:
     """Run a query on that many rows. On few, the streaming engine takes longer to start than the query to run."""
     return query.collect(engine="in-memory" if rows <= _FEW_ROWS else "auto")
+
+
+def _has_values(rows: pl.LazyFrame, name: str) -> bool:
+    return not rows.select(name).drop_nulls().head(1).collect().is_empty()
 
 
 def _cast_exactly(rows: pl.LazyFrame, name: str, dtype: pl.DataType) -> pl.LazyFrame | None:
