@@ -17,7 +17,11 @@ _TIME_IN_ID = "%Y%m%dT%H%M%S%fZ"
 
 def run_id_at(time: datetime) -> str:
     """Return a new run id. Ids sort by start time."""
-    return f"{time.strftime(_TIME_IN_ID)}-{os.urandom(3).hex()}"
+    return f"{time_in_id(time)}-{os.urandom(3).hex()}"
+
+
+def time_in_id(time: datetime) -> str:
+    return time.strftime(_TIME_IN_ID)
 
 
 def time_of_run(run_id: str) -> datetime:
@@ -38,10 +42,13 @@ class Run:
     error: str | None = None
     # Labels of the outputs that it plans to save. Its failure is cleared when later runs have saved all of them.
     outputs: list[str] = field(default_factory=list)
-    # The outputs that append or merge.
+    # The outputs that append or merge, and those of them that append.
     accumulating_outputs: list[str] = field(default_factory=list)
-    # The appending outputs that it may have saved. Until the run ends, that is all of them.
-    appended_outputs: list[str] = field(default_factory=list)
+    appending_outputs: list[str] = field(default_factory=list)
+    # The outputs that it has begun to save, apart from those that are known to overwrite.
+    saved_outputs: list[str] = field(default_factory=list)
+    # The user's statement that running this partition again, or late, does no harm.
+    safe_to_rerun: bool = False
     # One for each foreign key, and one for each of the user's own check nodes.
     results: list[Result] = field(default_factory=list)
     check_nodes: list[Result] = field(default_factory=list)

@@ -1,8 +1,9 @@
 """Reports whether the totals in a results folder are complete, and lists the keys that the parents lack."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from fnmatch import fnmatchcase
@@ -15,11 +16,12 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.result import Key
 from ordeq_integrity.store.folder import OutputDir, ResultsFolder
 from ordeq_integrity.store.missing_keys import MISSING_KEY_FILES, KeyRows, MissingKeysRecord, PartitionKeys
+from ordeq_integrity.store.partition_names import date_in, missing_days
 from ordeq_integrity.store.partitions import Failure, Partition, list_partitions
 from ordeq_integrity.store.per_check import qualified_name
 from ordeq_integrity.text import shown
 
-PartitionState = Literal["complete", "incomplete", "stopped", "crashed", "unfinished"]
+PartitionState = Literal["complete", "incomplete", "stopped", "crashed", "unfinished", "not run"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,13 +31,13 @@ class PartitionStatus:
     state: PartitionState
     # The rows that the totals lack, and their sum for each `measure` column. None where that is not known.
     rows: int | None
-    measure: dict[str, Decimal | None]
+    measure: dict[str, Decimal | None] = field(default_factory=dict)
     # Rows that are in the totals, but under an unknown member.
-    unknown_member_rows: int
+    unknown_member_rows: int = 0
     # The run that left the partition stopped, crashed, unfinished or overwritten.
-    failure: Failure | None
+    failure: Failure | None = None
     # The later partitions that have taken its rows for replay, but have not succeeded yet.
-    waits_for: list[str]
+    waits_for: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,17 @@ class MissingKeys(Sequence[MissingKey]):
         return self.keys[index]
 
 
-def status(output_dir: OutputDir = None, *, partition: str | None = None) -> list[PartitionStatus]:
+def status(
+    output_dir: OutputDir = None, *, partition: str | None = None, month: str | None = None
+) -> list[PartitionStatus]:
     """Return each partition's state, oldest first. `partition` is a pattern for the names to include.
 
-    >>> [each.partition for each in status(partition="2026-12-*") if each.state != "complete"]
+    `month`, such as "2026-12", selects the partitions with a date in that month, and adds the days that have not run.
+
+    >>> [each.partition for each in status(month="2026-12") if each.state != "complete"]
     ['2026-12-03']
     """
-    return status_of(ResultsFolder(output_dir), partition, option="output_dir=")
+    return matching(status_of(ResultsFolder(output_dir), option="output_dir="), partition, month)
 
 
 def missing(name: str, output_dir: OutputDir = None) -> MissingKeys:
@@ -80,7 +86,7 @@ def missing(name: str, output_dir: OutputDir = None) -> MissingKeys:
     return missing_in(ResultsFolder(output_dir), name)
 
 
-def status_of(folder: ResultsFolder, pattern: str | None = None, *, option: str = "--out") -> list[PartitionStatus]:
+def status_of(folder: ResultsFolder, *, option: str = "--out") -> list[PartitionStatus]:
     """Return each partition's state. `option` is how the user can name another folder."""
     partitions = {each.name: each for each in list_partitions(folder)}
     owed: dict[str | None, list[Entry]] = {}
@@ -98,16 +104,25 @@ def status_of(folder: ResultsFolder, pattern: str | None = None, *, option: str 
     if not partitions:
         raise DeclarationError(f"no pipeline has run in {folder.location}; name the results folder with {option}")
     ordered = sorted(partitions.values(), key=lambda each: each.first_run)
-    statuses = [_status(each, owed.get(each.name, []), sorted(targets.get(each.name, ()))) for each in ordered]
-    return matching(statuses, pattern)
+    return [_status(each, owed.get(each.name, []), sorted(targets.get(each.name, ()))) for each in ordered]
 
 
-def matching(statuses: Iterable[PartitionStatus], pattern: str | None) -> list[PartitionStatus]:
-    return [
+def matching(
+    statuses: Iterable[PartitionStatus], pattern: str | None, month: str | None = None
+) -> list[PartitionStatus]:
+    found = [
         each
         for each in statuses
         if pattern in (None, each.partition) or fnmatchcase(each.partition or "", pattern or "")
     ]
+    if month is None:
+        return found
+    if not re.fullmatch(r"(19|20)[0-9]{2}-(0[1-9]|1[0-2])", month):
+        raise DeclarationError(f"give the month as in 2026-12, not as {shown(month)}")
+    found = [each for each in found if date_in(each.partition).startswith(date_in(month))]
+    absent = missing_days(month, [each.partition or "" for each in found])
+    found += [PartitionStatus(partition=name, state="not run", rows=None) for name in absent]
+    return sorted(found, key=lambda each: date_in(each.partition))
 
 
 def _status(partition: Partition, entries: Sequence[Entry], waits_for: list[str]) -> PartitionStatus:

@@ -12,7 +12,7 @@ from support.backlog import CrashError, Shop, answer, crash, open_entries, order
 from support.effort import cases
 
 PRODUCTS = "ABCDE"
-STOPS = "name or the input is wrong|has no such check|needs a foreign key|would count twice|under way"
+STOPS = "name or the input is wrong|has no such check|needs a foreign key|[cw]ould count twice|under way"
 
 
 class Model:
@@ -77,7 +77,7 @@ class Model:
         return self.run(day, **options)
 
     def crashing_day(self):
-        # An append that is retried after its save counts twice, with or without the guard.
+        # An append cannot be retried after its save.
         when = self.draw.choice(["before_save", "after_save"][: 1 + (self.shop.mode != "append")])
         self.new_day(**{when: crash})
 

@@ -168,3 +168,41 @@ def test_rows_are_replayed_into_an_output_that_is_partitioned_by_the_day_of_load
     load_partitioned("d1", orders(*DAY_1), pl.DataFrame({"product": ["A"]}), column)
     load_partitioned("d2", orders((3, "A", 1)), pl.DataFrame({"product": ["A", "B"]}), column)
     assert (pl.read_parquet("sales")["amount"].sum(), owed()) == (16, {})
+
+
+def load_by_date(day, rows, products, computed, path="sales"):
+    """As `load_partitioned`, with partition columns that the node computes. A row's version is its day of the month."""
+    source = Input(orders(*rows))
+    key = ForeignKey(source, Input(pl.DataFrame({"product": list(products)})), on="product", name="fk", **REPLAY)
+    sales = PolarsEagerParquet(path=path).with_save_options(partition_by=list(computed))
+    run(node(lambda rows: rows.with_columns(**computed), inputs=source, outputs=sales), checks=key, partition=day)
+
+
+@pytest.mark.parametrize("own_rows", [[(3, "A", 1, 2)], []], ids=["with its own rows", "with none"])
+@pytest.mark.parametrize(
+    "computed",
+    [{"date": pl.date(2026, 1, "version")}, {"year": pl.lit(2026), "month": pl.lit(1), "day": pl.col("version")}],
+    ids=["date", "numbers"],
+)
+def test_replay_does_not_overwrite_a_day_that_a_node_computes(computed, own_rows):
+    load_by_date("2026-01-01", DAY_1, "A", computed)
+    with pytest.raises(DeclarationError, match="sales was not saved: replayed rows could overwrite its part where"):
+        load_by_date("2026-01-02", own_rows, "AB", computed)
+    assert pl.read_parquet("sales")["id"].to_list() == [1]
+    for day, rows in [("2026-01-02", own_rows), ("2026-01-01", DAY_1)]:
+        assert command("backlog", "--ready").stdout.split()[0] == day
+        load_by_date(day, rows, "AB", computed)
+    assert (pl.read_parquet("sales")["amount"].sum(), command("status").status) == (15 + len(own_rows), 0)
+
+
+def test_rows_are_replayed_into_parts_that_belong_to_the_partition():
+    for number, rows, products in [(1, DAY_1, "A"), (2, [(3, "A", 1)], "AB")]:
+        today = {"year": pl.lit(2026), "month": pl.lit(1), "day": pl.lit(number), "kind": pl.col("product")}
+        load_by_date(f"2026-01-0{number}", rows, products, today)
+    assert (pl.read_parquet("sales")["amount"].sum(), owed()) == (16, {})
+
+
+def test_rows_are_replayed_into_a_folder_of_the_day_whatever_its_parts_are():
+    for day, rows, products in [("2026-01-01", DAY_1, "A"), ("2026-01-02", [(3, "A", 1)], "AB")]:
+        load_by_date(day, rows, products, {"kind": pl.col("product")}, path=f"sales/{day}")
+    assert (pl.read_parquet("sales/**/*.parquet")["amount"].sum(), owed()) == (16, {})

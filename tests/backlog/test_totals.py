@@ -67,6 +67,41 @@ def test_a_month_stays_incomplete_until_the_run_that_replays_its_rows_succeeds()
     assert (shop.total(), command("status", "--partition", "11-*").status) == (17, 0)
 
 
+def test_a_month_is_complete_only_if_each_of_its_days_has_run():
+    shop = Shop()
+    shop.run("2026-01-31", DAY_1)
+    for day in (*range(2, 9), *range(10, 28)):
+        shop.run(f"2026-02-{day:02}T02:00:00+00:00", [(100 + day, "A", 1)])
+    said = command("status", "--month", "2026-02")
+    assert (said.status, command("status", "--partition", "2026-02-*").status) == (1, 0)
+    assert "3 not run, of 28 partitions." in said.stdout
+    assert "Outside this month, the totals of 1 partition are not complete" in said.stdout
+    absent = [each.partition for each in status(month="2026-02") if each.state != "complete"]
+    assert absent == ["2026-02-01", "2026-02-09", "2026-02-28"]
+    assert states("--month", "2026-02")[0] == ("2026-02-01", "not run", None, {})
+    for day in absent:
+        shop.run(day.replace("-", ""), [(9, "A", 1)])
+    assert command("status", "--month", "2026-02").status == 0
+    assert [each.state for each in status(month="2028-02")] == ["not run"] * 29
+
+
+def test_each_series_needs_every_day_of_the_month():
+    shop = Shop()
+    for name in ("2026-02-01_nl", "2026-02-02_be", "2026-02"):
+        shop.run(name, [(1, "A", 1)])
+    found = {each.partition: each.state for each in status(month="2026-02")}
+    assert len(found) == 2 * 28 + 1
+    assert [found[f"2026-02-01_{country}"] for country in ("nl", "be")] == ["complete", "not run"]
+    assert len(status(month="2026-02", partition="*_nl")) == 28
+
+
+@pytest.mark.parametrize("month", ["2026-13", "2026-2", "December", "2026-02-*", ""])
+def test_a_month_must_be_a_month(month):
+    Shop().run("2026-02-01", DAY_1)
+    said = command("status", "--month", month)
+    assert (said.status, "as in 2026-12" in said.stderr) == (2, True)
+
+
 def test_a_rerun_that_merges_replayed_rows_over_their_correction_is_marked():
     shop = Shop("merge", row_version="version")
     shop.run("d1", DAY_1)

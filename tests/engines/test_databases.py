@@ -93,6 +93,18 @@ def test_mariadb_compares_text_as_an_ibis_join_does(on_mariadb, kind):
         assert (result.orphan_key_count, result.duplicate_parent_keys, result.parents_above_max) == (3, 0, 0)
 
 
+@pytest.mark.parametrize("kinds", [("latin1", "utf8mb4"), ("utf8mb4", "latin1")])
+def test_mariadb_refuses_keys_that_a_join_misses_for_their_character_sets(on_mariadb, kinds):
+    def tables(key):
+        return [on_mariadb(f"k varchar(9) character set {kind}", f"'{key}'") for kind in kinds]
+
+    child, parent = tables("é")
+    assert child.join(parent, "k").count().execute() == 0
+    with pytest.raises(DeclarationError, match="have the character sets {} and {}".format(*kinds)):
+        check(child, parent, on="k").raise_for_status()
+    assert check(*tables("e"), on="k").status == "pass"
+
+
 def test_more_orphans_than_fit_in_a_query_stay_in_mariadb(on_mariadb):
     child = on_mariadb("k int, note mediumtext", *(f"{key}, repeat('x', 1000000)" for key in range(10)))
     result = check(child, on_mariadb("k int", "0"), on="k")

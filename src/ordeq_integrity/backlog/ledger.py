@@ -204,7 +204,7 @@ class OutputRecord:
     labels: tuple[str, ...]
     # True if it is known to append or merge, so that running a partition again is not safe.
     accumulates: bool
-    # The outputs that append or merge, and that the same run makes from this one.
+    # The same run's outputs that append, and those that merge and are made from this one.
     accumulating_later: tuple[str, ...] = ()
 
 

@@ -147,6 +147,11 @@ class BacklogTransaction:
         if self._saves:
             self._update([(use, recalled) for use in self._tables.checked])
 
+    def recall_received(self) -> None:
+        """Recall the rows that were replayed into this partition."""
+        entries = (entry for use in self._tables.checked for entry in self._find(use).table.entries)
+        self.recall([each for each in entries if each.is_replayed and each.target == self._run.partition])
+
     @collector_paused()
     def commit(self) -> None:
         """Record that the run has succeeded."""
@@ -176,7 +181,7 @@ class BacklogTransaction:
         return find_table(self._ledger or Ledger(), use, self._tables, saves=self._saves)
 
     def _writer(self, found: FoundTable) -> Writer:
-        merges = found.table.all_accumulate(found.outputs) and not self._run.appended_outputs
+        merges = found.table.all_accumulate(found.outputs) and not self._run.appending_outputs
         return Writer(self._run.id, self._run.partition, found.outputs, merges)
 
     def _lock(self, use: TableUse) -> None:

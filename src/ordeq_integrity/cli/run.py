@@ -24,6 +24,9 @@ def run(
     checks: ChecksOption = None,
     partition: PartitionOption = None,
     allow_unchecked: Annotated[bool, typer.Option("--allow-unchecked", help="Pass even if no check applies.")] = False,
+    safe_to_rerun: Annotated[
+        bool, typer.Option("--safe-to-rerun", help="State that a rerun does no harm, though outputs append or merge.")
+    ] = False,
     out: OutOption = None,
     as_json: JsonOption = False,
     junit: JunitOption = None,
@@ -58,4 +61,5 @@ def run(
         history=not no_history,
         as_json=as_json,
         allow_unchecked=allow_unchecked,
+        safe_to_rerun=safe_to_rerun,
     )

@@ -19,6 +19,9 @@ def status(
     partition: Annotated[
         str | None, typer.Option(metavar="PATTERN", help="Only these partitions, such as '2026-12-*'.")
     ] = None,
+    month: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM", help="Only this month. Every one of its days must have run.")
+    ] = None,
     clear: Annotated[
         bool, typer.Option("--clear", help="Forget the failed runs of this partition. Use it if they need no rerun.")
     ] = False,
@@ -27,26 +30,27 @@ def status(
 ) -> None:
     """Say whether the totals are complete.
 
-    Exits with 0 if they are, and with 1 if not. It does not know about a partition that was never started.
+    Exits with 0 if they are, and with 1 if not. Only --month notices a day that was never started.
 
     \b
     Example:
-      ordeq-integrity status --partition '2026-12-*'
+      ordeq-integrity status --month 2026-12
     """
     from ordeq_integrity.store.folder import ResultsFolder
     from ordeq_integrity.totals import matching, status_of
 
     folder = ResultsFolder(out)
     if clear:
-        _clear(folder, partition)
+        _clear(folder, None if month else partition)
     everything = status_of(folder)
-    partitions = matching(everything, partition)
+    partitions = matching(everything, partition, month)
     if as_json:
         print_json([_as_json(each) for each in partitions])
     elif partitions:
         _print_status(partitions, out_arguments(out))
-        if partition and (others := _count_lacking(everything) - _count_lacking(partitions)):
-            typer.echo(f"Outside this pattern, the totals of {counted(others, 'partition')} are not complete.")
+        if others := len(_lacking(everything) - _lacking(partitions)):
+            which = "month" if month else "pattern"
+            typer.echo(f"Outside this {which}, the totals of {counted(others, 'partition')} are not complete.")
     else:
         typer.echo(f"The totals are not complete: no partition matches {shown(partition)}.")
     raise typer.Exit(0 if partitions and all(each.state == "complete" for each in partitions) else FAILED)
@@ -54,18 +58,20 @@ def status(
 
 def _clear(folder: ResultsFolder, pattern: str | None) -> None:
     from ordeq_integrity.store.partitions import clear_failures
-    from ordeq_integrity.totals import status_of
+    from ordeq_integrity.totals import matching, status_of
 
     if pattern is None:
-        raise DeclarationError("--clear needs --partition; use --partition '' for runs with no partition")
-    for name in (each.partition for each in status_of(folder, pattern)):
+        raise DeclarationError(
+            "--clear needs --partition, and no --month; use --partition '' for runs with no partition"
+        )
+    for name in (each.partition for each in matching(status_of(folder), pattern)):
         # A failed run may never have loaded its rows, so only its exact name clears it.
         for failure in clear_failures(folder, name, only_overwritten=pattern != (name or "")):
             typer.echo(printable(f"Cleared {name or '(none)'}: {failure.ending}."), err=True)
 
 
-def _count_lacking(partitions: list[PartitionStatus]) -> int:
-    return sum(each.state != "complete" for each in partitions)
+def _lacking(partitions: list[PartitionStatus]) -> set[str | None]:
+    return {each.partition for each in partitions if each.state != "complete"}
 
 
 def _as_json(status: PartitionStatus) -> dict[str, object]:
@@ -91,6 +97,7 @@ def _print_status(partitions: list[PartitionStatus], out: list[str]) -> None:
         rows.append((each.partition or "(none)", state, each.rows, describe_measure(each.measure) or None))
     if rows:
         print_table(("partition", "state", "missing rows", "measure"), rows)
+    if any(each.state not in ("complete", "not run") for each in partitions):
         typer.echo(f"To list the keys to add: {command_line('missing', 'NAME', *out)}")
         typer.echo(f"To list the partitions to rerun: {command_line('backlog', '--ready', *out)}")
     if any(each.failure for each in partitions):

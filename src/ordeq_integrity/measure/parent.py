@@ -185,6 +185,10 @@ def _conversions(
     if isinstance(ours, Uuid) and isinstance(theirs, Uuid) and adapter_of(rows).can_join(adapter_of(child.rows)):
         # The engine joins UUIDs much faster than their text.
         return Conversion(ours, ours), Conversion(theirs, theirs)
+    if ours == theirs == nw.String and not (child.compares_exactly or child.list_column):
+        keys = adapter_of(child.rows.select(child.columns[index]))
+        if problem := adapter_of(rows.select(column)).join_problem(keys):
+            raise DeclarationError(f"{child.source.name}.{child.labels[index]} and {described} {problem}")
     if (common := common_type(ours, theirs)) is not None:
         return Conversion(ours, common), Conversion(theirs, common)
     if tables.is_empty(rows.select(column).filter(~is_null(nw.col(column), theirs))) or child.is_blank(index):

@@ -15,6 +15,8 @@ from ordeq_integrity.pipeline.launch import Launch
 from ordeq_integrity.pipeline.loading import load_source, load_with_files, origin_of
 from ordeq_integrity.pipeline.node_checks import NodeChecks
 from ordeq_integrity.pipeline.orphan_outputs import OwnOutput
+from ordeq_integrity.pipeline.repeated_appends import RepeatedAppends
+from ordeq_integrity.pipeline.replayed_parts import ReplayedParts
 from ordeq_integrity.pipeline.run_tables import GraphTables
 from ordeq_integrity.pipeline.stored_children import earlier_rows
 from ordeq_integrity.pipeline.stored_rows import for_another_frame
@@ -43,6 +45,7 @@ class RunSettings:
     launch: Launch | None
     # The pipeline's name in alerts.
     pipeline: str = ""
+    safe_to_rerun: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,15 +68,14 @@ class Guard:
         # Ordeq leaves inputs cached after an exception, and a check must not judge an earlier run's data.
         self._release(but_in_memory=True)
         settings, selection = plan.settings, plan.selection
-        tables = self._tables = GraphTables(selection, settings.partition)
-        # The outputs that Ordeq has been given to save.
-        self._saved: set[AnyIO] = set()
+        tables = GraphTables(selection, settings.partition)
         run = Run.new(
             kind="pipeline" if selection.graph.saves else "command",
             partition=settings.partition,
             outputs=tables.output_names(),
             accumulating_outputs=tables.output_names(accumulates),
-            appended_outputs=tables.output_names(appends),
+            appending_outputs=tables.output_names(appends),
+            safe_to_rerun=settings.safe_to_rerun,
             results=selection.blanks,
             check_nodes=[
                 Result(name=name, status="skipped") for name in dict.fromkeys(s.name for s in selection.check_nodes)
@@ -85,10 +87,13 @@ class Guard:
             alert(replace(run, ending="refused"), settings.pipeline, None)
             raise
         self._backlog = BacklogTransaction(settings.folder, run, tables, lambda: self._recorder.partition_order)
+        self._appends = RepeatedAppends(selection, tables, self._recorder)
+        self._parts = ReplayedParts(selection, tables, self._recorder, self._backlog)
         self._report()
-        if fault := attempt(self._backlog.begin):
-            self._end("stopped", ["the backlog"], message := cause_of(fault))
-            raise DeclarationError(message, self.run.results) from fault
+        if fault := attempt(self._appends.before_run):
+            self._end("refused", error=cause_of(fault))
+            raise fault
+        self._stop_if_raises(self._backlog.begin, ended_by="the backlog")
         # The return values of the nodes that make checked tables.
         self._returned: dict[AnyIO, Any] = {}
         # Each table after its latest check.
@@ -121,16 +126,28 @@ class Guard:
         if step.guards:
             self._recorder.record(Result(name=step.name, status="pass"))
         self._node_checks.rechecks.after_node(step, values)
+        made: dict[AnyIO, Any] = dict(zip(node.outputs, values, strict=False))
         if step in self._producers:
-            self._returned.update(zip(node.outputs, values, strict=False))
-        saving = {io: value for io, value in zip(node.outputs, values, strict=False) if io not in stage.held}
-        self._stop_unless_passes(self._node_checks.before_save, stage, saving)
-        self._saved.update(saving)
+            self._returned |= made
+        saving = {io: value for io, value in made.items() if io not in stage.held}
+        self._before_save(stage, saving)
         return values
+
+    def _before_save(self, stage: Stage, saving: Mapping[AnyIO, Any]) -> None:
+        self._stop_unless_passes(self._node_checks.before_save, stage, saving)
+        if stage.step:
+            self._stop_if_raises(self._parts.before_save, stage.step, saving, self._sources)
+            self._stop_if_raises(self._appends.before_save, stage.step, saving)
 
     def after_save(self) -> None:
         """Run the checks that follow a save. Ordeq has no callback for that, so the next node calls this first."""
+        self._stop_if_raises(self._appends.after_save)
         self._stop_unless_passes(self._node_checks.after_save)
+
+    def _stop_if_raises(self, check: Callable[..., None], *arguments: Any, ended_by: str = "an unsafe save") -> None:
+        if fault := attempt(check, *arguments):
+            self._end("stopped", [ended_by], message := cause_of(fault))
+            raise DeclarationError(message, self.run.results) from fault
 
     def _stop_unless_passes(self, check: Callable[..., None], *arguments: Any) -> None:
         before = self.run.results
@@ -257,8 +274,7 @@ class Guard:
         repaired = children & self._repaired.keys()
         saving = {io: self._repaired[io] if io in repaired else self._returned[io] for io in stage.held}
         self._stop_unless_passes(self._node_checks.before_gate, stage, self._sources)
-        self._stop_unless_passes(self._node_checks.before_save, stage, saving)
-        self._saved.update(saving)
+        self._before_save(stage, saving)
         for io in stage.reloaded:
             if isinstance(io, Input):
                 io.unpersist()
@@ -285,8 +301,6 @@ class Guard:
     def _end(self, ending: Ending | None = None, ended_by: Sequence[str] = (), error: str | None = None) -> Run:
         """Record how the run ended, unless that is recorded already."""
         if self.run.ending == "unfinished":
-            appended = self._tables.output_names(lambda io: io in self._saved and appends(io))
-            self._recorder.run = replace(self.run, appended_outputs=appended)
             self._recorder.end(ending, ended_by, error)
             attempt(self._backlog.close)
             self._report()

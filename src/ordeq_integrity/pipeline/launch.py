@@ -23,6 +23,7 @@ class Launch:
     default_dir: str
     history: bool
     partition: str | None
+    safe_to_rerun: bool
     reports: str
 
     @classmethod

@@ -23,7 +23,7 @@ from ordeq_integrity.planning.naming import Variable
 from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.selection import Selection
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck
-from ordeq_integrity.planning.write_modes import accumulates, overwritten_partition_columns
+from ordeq_integrity.planning.write_modes import accumulates, appends, overwritten_partition_columns
 
 # Where rows leave the run: an IO that a node saves, or a node that saves no IO and so must write by itself.
 _Destination = tuple[Step, AnyIO | None]
@@ -65,7 +65,15 @@ class GraphTables:
     def output_names(self, wanted: Callable[[AnyIO], bool] | None = None) -> list[str]:
         """Return names for the run's outputs, or only for the wanted ones. A rerun gets the same names."""
         chosen = [(step, io) for step, io in self._destinations if not wanted or (io is not None and wanted(io))]
-        return sorted({self._variable(io) or self._labels(step, io)[0] for step, io in chosen})
+        return sorted({self.output_name(step, io) for step, io in chosen})
+
+    def output_name(self, step: Step, io: AnyIO | None) -> str:
+        return self._variable(io) or self._labels(step, io)[0]
+
+    def shared_partition_columns(self, io: AnyIO) -> list[str]:
+        """Return the columns by which a save overwrites parts of an output, unless only this partition writes there."""
+        columns = overwritten_partition_columns(io)
+        return columns if columns and len(set(self._locations(io))) < 2 else []
 
     @cached_property
     def _children(self) -> dict[CheckedTable, TableUse]:
@@ -99,7 +107,7 @@ class GraphTables:
             or {name: OutputRecord(labels=("none",), accumulates=False)},
             nodes=frozenset(node_label(node, makes_table=made) for node in nodes for made in {False, is_saved}),
             partition_columns={
-                output_name: overwritten_partition_columns(output)
+                output_name: self.shared_partition_columns(output)
                 for (step, output), (output_name, _) in self._outputs.items()
                 if output is not None and step in downstream
             },
@@ -138,8 +146,11 @@ class GraphTables:
                 f"{its_labels[0]} {name}",
             )
             outputs[step, io] = name, OutputRecord(labels=own, accumulates=io is not None and accumulates(io))
+        # A rerun runs every node, so it would repeat an append wherever that is in the graph.
         accumulating = [
-            (name, self._graph.lineage([step])) for (step, _), (name, each) in outputs.items() if each.accumulates
+            (name, set(self._graph.steps) if appends(io) else self._graph.lineage([step]))
+            for (step, io), (name, each) in outputs.items()
+            if io is not None and each.accumulates
         ]
         return {
             (step, io): (

@@ -40,6 +40,7 @@ def run(
     output_dir: OutputDir = None,
     history: bool = True,
     allow_unchecked: bool = False,
+    safe_to_rerun: bool = False,
     hooks: Sequence[Any] = (),
     verbose: bool = False,
     **ordeq_options: Unpack[OrdeqOptions],
@@ -58,9 +59,10 @@ def run(
         output_dir: The results folder, or its URL; `integrity-results` by default.
         history: False keeps this run out of the history.
         allow_unchecked: Run even if no check applies.
+        safe_to_rerun: Your statement that this partition may run again, or late, although outputs append or merge.
         ordeq_options: `save`, `io`, `node_filter` and `context`, as for `ordeq.run`.
     """
-    settings = _settings(runnables, output_dir, history, partition)
+    settings = _settings(runnables, output_dir, history, partition, safe_to_rerun)
     planned = _plan(runnables, checks, settings, allow_unchecked, ordeq_options)
     resolved = [pkgutil.resolve_name(hook) if isinstance(hook, str) else hook for hook in hooks]
     if unfit := [hook for hook in resolved if not isinstance(hook, NodeHook | RunHook) or isinstance(hook, type)]:
@@ -93,13 +95,14 @@ def plan(
     output_dir: OutputDir = None,
     history: bool = True,
     allow_unchecked: bool = False,
+    safe_to_rerun: bool = False,
     **ordeq_options: Unpack[OrdeqOptions],
 ) -> list[AnyNode]:
     """Return the graph that `run` runs, as plain Ordeq nodes. Pass `hooks` and `verbose` to `ordeq.run` instead.
 
     >>> ordeq.run(*plan(revenue, partition="2026-12-03"))
     """
-    settings = _settings(runnables, output_dir, history, partition)
+    settings = _settings(runnables, output_dir, history, partition, safe_to_rerun)
     planned = _plan(runnables, checks, settings, allow_unchecked, ordeq_options)
     graph = planned.selection.graph
     # So that a drawing of the graph has the catalog's names.
@@ -118,17 +121,22 @@ def plan(
     return GuardedGraph(planned, start, ending="node").nodes
 
 
-def _settings(runnables: Sequence[Any], output_dir: OutputDir, history: bool, partition: object) -> RunSettings:
+def _settings(
+    runnables: Sequence[Any], output_dir: OutputDir, history: bool, partition: object, safe_to_rerun: bool
+) -> RunSettings:
     """Combine the arguments with the options of `ordeq-integrity run`, if that command started the program."""
     folder = ResultsFolder(output_dir)
     if launch := Launch.current():
         is_default = folder.is_default and not launch.output_dir
         folder = ResultsFolder(launch.output_dir or output_dir or launch.default_dir, is_default=is_default)
         history, partition = history and launch.history, launch.partition if partition is None else partition
+        safe_to_rerun = safe_to_rerun or launch.safe_to_rerun
     names = {
         each if isinstance(each, str) else getattr(getattr(each, "func", each), "__name__", "") for each in runnables
     }
-    return RunSettings(folder, history, partition_from(partition), launch, some(sorted(names), len(names)))
+    return RunSettings(
+        folder, history, partition_from(partition), launch, some(sorted(names), len(names)), safe_to_rerun
+    )
 
 
 def _plan(

@@ -18,9 +18,7 @@ _PARTIAL_SETTING = re.compile(r"(?i)partition_?(by|cols|OverwriteMode)|predicate
 
 def write_mode(io: AnyIO) -> WriteMode:
     """Read the mode from the IO's fields, its save options and the defaults of its `save`."""
-    settings = _settings(io)
-    given = (settings.get(name, getattr(io, name, None)) for name in _MODE_SETTINGS)
-    modes = [str(getattr(mode, "value", mode)) for mode in given if mode is not None]
+    settings, modes = _settings(io), _modes(io)
     if any(map(_APPENDING.fullmatch, modes)):
         return "append"
     if any(map(_MERGING.fullmatch, modes)) or (not modes and settings.get("merge_on")):
@@ -42,6 +40,13 @@ def appends(io: AnyIO) -> bool:
     return write_mode(io) == "append"
 
 
+def has_no_mode(io: AnyIO) -> bool:
+    """Return True if the output's settings do not say whether it appends, merges or overwrites."""
+    return write_mode(io) == "unknown" and not (
+        any(map(_REPLACING.fullmatch, _modes(io))) or overwritten_partition_columns(io)
+    )
+
+
 def overwritten_partition_columns(io: AnyIO) -> list[str]:
     """Return the partition columns of an output whose save may replace only the partitions that it has rows for."""
     settings, names = _settings(io), ["partition_by", "partitionBy"]
@@ -51,6 +56,12 @@ def overwritten_partition_columns(io: AnyIO) -> list[str]:
     given = [] if accumulates(io) else [settings.get(name) for name in names]
     columns = (column for value in given for column in (value if isinstance(value, list | tuple) else [value]))
     return [column for column in columns if isinstance(column, str)]
+
+
+def _modes(io: AnyIO) -> list[str]:
+    settings = _settings(io)
+    given = (settings.get(name, getattr(io, name, None)) for name in _MODE_SETTINGS)
+    return [str(getattr(mode, "value", mode)) for mode in given if mode is not None]
 
 
 def _settings(io: AnyIO) -> dict[str, Any]:

@@ -6,32 +6,36 @@ from decimal import Decimal
 from hashlib import sha256
 
 from ordeq_integrity.result import Result, as_decimal
-from ordeq_integrity.runs import Run
-from ordeq_integrity.store.partition_names import is_before
+from ordeq_integrity.runs import Run, time_in_id
+from ordeq_integrity.store.partition_names import in_load_order
 from ordeq_integrity.store.partition_table import Failure, Partition
 from ordeq_integrity.store.per_check import qualified_name
 
 _LONGEST_ERROR = 1000
 
 
-def partitions_after(run: Run, own: Partition | None, list_all: Callable[[], Iterable[Partition]]) -> list[Partition]:
-    """Return the partitions that a pipeline's run changes. `own` is the run's partition, if it has run before."""
+def partitions_after(
+    run: Run, own: Partition | None, list_others: Callable[[Partition], Iterable[Partition]]
+) -> list[Partition]:
+    """Return the partitions that a pipeline's run changes.
+
+    `own` is the run's partition, if it has run before. `list_others` lists the partitions in the order of their first
+    runs. It may list none if no partition is later than the given one.
+    """
     own = own or Partition(name=run.partition, first_run=run.id)
-    return [_own_partition_after(run, own), *_overwritten_by(run, own, list_all)]
+    merged = set(run.saved_outputs).intersection(run.accumulating_outputs).difference(run.appending_outputs)
+    has_merged = merged and own.name and run.ended_at and not run.safe_to_rerun
+    others = [each for each in list_others(own) if each.name] if has_merged else []
+    return [_own_partition_after(run, own), *_overwritten_by(run, merged, own, others)]
 
 
 def _own_partition_after(run: Run, partition: Partition) -> Partition:
     failures = _without_repeats([each for each in partition.failures if each.run_id != run.id])
-    checks = _evaluated_checks(run)
+    checks, saved = _evaluated_checks(run), dict.fromkeys(run.saved_outputs, run.id) | partition.saved
     if run.ending == "passed":
         failures = [left for each in failures if (left := _remaining_failure(each, run, checks))]
-        accumulated = sorted({*partition.accumulated, *run.accumulating_outputs})
-        partition = replace(partition, passed=sorted({*partition.passed, _pipeline_id(run)}), accumulated=accumulated)
+        partition = replace(partition, passed=sorted({*partition.passed, _pipeline_id(run)}))
     elif run.ending != "refused":
-        saved = {
-            *partition.accumulated,
-            *(name for each in failures if each.would_repeat_rows for name in each.outputs),
-        }
         rows, measure = _largest_child(run)
         own = Failure(
             run_id=run.id,
@@ -42,40 +46,33 @@ def _own_partition_after(run: Run, partition: Partition) -> Partition:
             checks=[] if run.outputs else checks,
             rows=rows,
             measure=measure,
-            would_repeat_rows=bool(run.appended_outputs) or not saved.isdisjoint(run.accumulating_outputs),
+            would_repeat_rows=not saved.keys().isdisjoint(run.appending_outputs),
             follows_good_run=_pipeline_id(run) in partition.passed,
         )
         failures = sorted([*failures, own], key=lambda each: each.run_id)
         # An unfinished run may still be refused, so it does not replace an earlier failure.
         failures = failures if run.ending == "unfinished" else _without_repeats(failures)
-    return replace(
-        partition, failures=failures, has_run=partition.has_run or run.ending not in ("unfinished", "refused")
-    )
+    has_run = partition.has_run or run.ending not in ("unfinished", "refused")
+    return replace(partition, failures=failures, saved=saved, has_run=has_run)
 
 
-def _overwritten_by(run: Run, own: Partition, list_all: Callable[[], Iterable[Partition]]) -> Iterator[Partition]:
-    """Yield the later partitions that must run again, each with a new failure.
-
-    A late run merges its rows over the newer versions that later partitions wrote. That is marked if the run was
-    advised, because the partition had failed, or if the backlog added rows to it.
-    """
-    merged = set(run.accumulating_outputs) - set(run.appended_outputs)
-    had_failed = any(each.run_id != run.id for each in own.failures)
-    has_replayed_rows = any(each.replayed_count for each in run.results)
-    if not (merged and (had_failed or has_replayed_rows) and run.ending == "passed" and own.name):
-        return
-    for later in (each for each in list_all() if each.name and each.first_run > own.first_run):
-        # A backfill comes later in the order of first runs, but its rows are older.
-        if (outputs := sorted(merged.intersection(later.accumulated))) and not is_before(later.name, own.name):
+def _overwritten_by(run: Run, merged: set[str], own: Partition, others: list[Partition]) -> Iterator[Partition]:
+    """Yield the later partitions, each with a new failure: the run may have merged old versions over their rows."""
+    by_name = {each.name: each for each in others} | {own.name: own}
+    ordered = in_load_order(list(by_name))
+    for later in (by_name[name] for name in ordered[ordered.index(own.name) + 1 :]):
+        if outputs := sorted(merged.intersection(later.saved)):
+            assert run.ended_at
             failure = Failure(
                 run_id=run.id,
                 ending="overwritten",
-                ended_by=[own.name],
+                ended_by=[own.name or ""],
                 error=None,
                 outputs=outputs,
                 checks=[],
-                would_repeat_rows=not set(run.appended_outputs).isdisjoint(later.accumulated),
+                would_repeat_rows=not later.saved.keys().isdisjoint(run.appending_outputs),
                 follows_good_run=True,
+                cleared_after=time_in_id(run.ended_at),
             )
             yield replace(later, failures=_without_repeats([*later.failures, failure]))
 
@@ -109,7 +106,7 @@ def _evaluated_checks(run: Run) -> list[str]:
 
 def _remaining_failure(failure: Failure, good_run: Run, its_checks: list[str]) -> Failure | None:
     """Return what is left of a failure after a successful run, or None if that run clears it."""
-    if good_run.id < failure.run_id:
+    if good_run.id < max(failure.run_id, failure.cleared_after):
         return failure
     if failure.outputs:
         saved = set(good_run.outputs)

@@ -1,16 +1,23 @@
-"""Reads the date in a partition's name. A date only prevents a replay or a replacement that looks out of order."""
+"""Reads the date in a partition's name, to tell which partitions ran out of order, and which days are missing."""
 
+import calendar
 import re
+from collections.abc import Iterable, Sequence
 
 _DATE_AND_TIME = re.compile(
     r"(?<!\d)(?:19|20)\d\d\D{0,7}(?:0[1-9]|1[0-2])"  # The year and the month, and perhaps the day and a time.
     r"(?:\D{0,5}[0-3]\d(?:\D{0,6}[0-2]\d(?:[:.]?\d+)*(?:Z|[+-]\d\d:?\d\d)?)?)?(?!\d)"
 )
+_DIGITS_IN_DAY = 8
 
 
 def date_in(name: str | None) -> str:
     """Return the digits of the name's date and time, which sort in time order. Return "" if it has no date."""
     return re.sub(r"\D", "", found[0]) if (found := _DATE_AND_TIME.search(name or "")) else ""
+
+
+def day_in(name: str | None) -> str:
+    return date_in(name)[:_DIGITS_IN_DAY]
 
 
 def is_before(one: str | None, other: str | None) -> bool:
@@ -19,7 +26,28 @@ def is_before(one: str | None, other: str | None) -> bool:
     return bool(ours) and ours < theirs[: len(ours)]
 
 
+def in_load_order(names: Sequence[str | None]) -> list[str | None]:
+    """Sort the names that have a date among themselves. Give `names` in the order of their first runs."""
+    dated = iter(sorted(filter(date_in, names), key=date_in))
+    return [next(dated) if date_in(name) else name for name in names]
+
+
 def is_same_series(one: str | None, other: str | None) -> bool:
     """Return False for names that differ in more than their date, such as `2026-12-03/nl` and `2026-12-04/be`."""
     rests = [_DATE_AND_TIME.subn("", name or "", count=1) for name in (one, other)]
     return rests[0] == rests[1] or not all(dates for _, dates in rests)
+
+
+def missing_days(month: str, names: Iterable[str]) -> list[str]:
+    """Return a name for each day of the month, such as 2026-12, that one of the series in `names` lacks."""
+    year, number = map(int, month.split("-"))
+    days = [f"{month}-{day:02}" for day in range(1, calendar.monthrange(year, number)[1] + 1)]
+    daily = [name for name in names if len(date_in(name)) >= _DIGITS_IN_DAY]
+    present = {(_DATE_AND_TIME.sub("", name, count=1), day_in(name)) for name in daily}
+    series = {_DATE_AND_TIME.sub("", name, count=1): name for name in daily} or {"": month}
+    return [
+        _DATE_AND_TIME.sub(day, example, count=1)
+        for day in days
+        for rest, example in series.items()
+        if (rest, day_in(day)) not in present
+    ]

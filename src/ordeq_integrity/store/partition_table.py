@@ -13,6 +13,7 @@ from typing import Literal, Self
 
 from ordeq_integrity.store.decoding import DamagedFileError, decode, encode
 from ordeq_integrity.store.files import STATE, Files, concurrently
+from ordeq_integrity.store.partition_names import date_in
 
 _MOST_RECENT = 50
 _PAGE_SIZE = 500
@@ -33,10 +34,12 @@ class Failure:
     # The number of rows that the run loaded, if it counted them, and the sum of each `measure` column.
     rows: int | None = None
     measure: dict[str, Decimal] = field(default_factory=dict)
-    # True if this run or an earlier one may have appended the partition's rows, or a successful run has merged them.
+    # True if this run or an earlier one may have appended the partition's rows.
     would_repeat_rows: bool = False
     # True if the same pipeline had run the partition successfully before.
     follows_good_run: bool = False
+    # A run whose id is lower does not clear it. That matters if the two runs overlapped.
+    cleared_after: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,12 +53,12 @@ class Partition:
     has_run: bool = False
     # A hash of each pipeline that has run it successfully.
     passed: list[str] = field(default_factory=list)
-    # The outputs that append or merge, and that have this partition's rows.
-    accumulated: list[str] = field(default_factory=list)
+    # The outputs that may keep this partition's rows, each with the first run that began to save it.
+    saved: dict[str, str] = field(default_factory=dict)
 
     @property
-    def needs_rerun(self) -> bool:
-        return bool(self.failures) and not any(failure.would_repeat_rows for failure in self.failures)
+    def would_repeat_rows(self) -> bool:
+        return any(failure.would_repeat_rows for failure in self.failures)
 
     @property
     def is_listed(self) -> bool:
@@ -105,12 +108,18 @@ class PartitionTable:
     pages: list[_Page] = field(default_factory=list)
     # The pages that were replaced last. A run may still be reading them, so they are deleted at the next replacement.
     replaced: list[_Page] = field(default_factory=list)
+    # The latest date in any partition's name, as `date_in` gives it.
+    latest_date: str = ""
 
     @property
     def newest(self) -> str:
         """The id of the first run of the newest named partition."""
         recent = (each.first_run for each in self.recent if each.name is not None and each.is_listed)
         return max([*recent, *(page.newest for page in self.pages)], default="")
+
+    def may_have_later(self, partition: Partition) -> bool:
+        """Return False for the newest partition, without reading any page."""
+        return partition.first_run < self.newest or date_in(partition.name) < self.latest_date
 
     def find(self, files: Files, name: str | None) -> Partition | None:
         found = [each for each in self.recent if each.name == name]
@@ -127,7 +136,8 @@ class PartitionTable:
     def with_partitions(self, files: Files, *changed: Partition) -> Self:
         table = self._with_recent_in_pages(files) if len(self.recent) > _MOST_RECENT else self
         names = {each.name for each in changed}
-        return replace(table, recent=[*(each for each in table.recent if each.name not in names), *changed])
+        recent = [*(each for each in table.recent if each.name not in names), *changed]
+        return replace(table, recent=recent, latest_date=max([self.latest_date, *map(date_in, names)]))
 
     def _with_recent_in_pages(self, files: Files) -> Self:
         first_names = [page.first_name for page in self.pages]

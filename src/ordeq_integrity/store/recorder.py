@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -29,12 +29,12 @@ from ordeq_integrity.store.folder import (
 )
 from ordeq_integrity.store.history_writer import CheckOutcome, HistoryWriter
 from ordeq_integrity.store.missing_keys_writer import MissingKeysWriter, OwedKeys
-from ordeq_integrity.store.partitions import PartitionOrder
+from ordeq_integrity.store.partitions import Partition, PartitionOrder
 from ordeq_integrity.store.per_check import qualified_name
 from ordeq_integrity.store.rows_csv import write_rows
 from ordeq_integrity.store.run_index import RunIndex
 from ordeq_integrity.store.upgrade import update_index
-from ordeq_integrity.text import cause_of
+from ordeq_integrity.text import cause_of, command_line, printable, some
 
 if TYPE_CHECKING:
     from ordeq_integrity.measure.findings import Findings
@@ -75,6 +75,7 @@ class Recorder:
         self.run = replace(
             run, results=[*map(self._with_run_id, run.results)], check_nodes=[*map(self._with_run_id, run.check_nodes)]
         )
+        self._partition: Partition | None = None
         self._order: PartitionOrder | None = None
         self._index = RunIndex()
         self._writes_latest_results = False
@@ -102,14 +103,31 @@ class Recorder:
         return replace(result, run_id=self.run.id, partition=self.run.partition)
 
     def _begin(self) -> None:
-        files = self.folder.files
         self.folder.hide_from_git()
-        self._index = update_index(self.folder, lambda index: index.with_run(files, self.run))
-        if self.run.kind == "pipeline" and (own := self._index.partitions.find(files, self.run.partition)):
+        self._index = self._add_to_index()
+        if own := self._partition:
             self._order = PartitionOrder(own.first_run, is_newest=own.first_run == self._index.partitions.newest)
         run_files.write_run(self.folder, self.run)
         if self._becomes_latest:
             self._delete_latest_copies()
+
+    def _add_to_index(self) -> RunIndex:
+        files = self.folder.files
+        index = update_index(self.folder, lambda index: index.with_run(files, self.run))
+        if self.run.kind == "pipeline":
+            self._partition = index.partitions.find(files, self.run.partition)
+        return index
+
+    def begin_saving(self, outputs: Iterable[str]) -> None:
+        """Record these outputs before they are saved, so that a retry knows about them even if this run is killed."""
+        self.run = replace(self.run, saved_outputs=sorted({*self.run.saved_outputs, *outputs}))
+        if self.partition_order:
+            self._add_to_index()
+
+    def was_saved_before(self, output: str) -> bool:
+        """Return True if another run of this named partition has saved the output, or has begun to."""
+        saved = self._partition.saved if self._partition and self._partition.name else {}
+        return saved.get(output, self.run.id) != self.run.id
 
     def _delete_latest_copies(self) -> None:
         """Delete the copies of the previous run's files, so that nobody mistakes them for this run's."""
@@ -254,7 +272,17 @@ class Recorder:
             index = index.with_run(self.folder.files, self.run)
             return replace(index, oldest_run=oldest) if isinstance(oldest, str) else index
 
-        update_index(self.folder, change)
+        changed = update_index(self.folder, change).partitions.recent
+        if later := [
+            each.name or ""
+            for each in changed
+            if any((failure.run_id, failure.ending) == (self.run.id, "overwritten") for failure in each.failures)
+        ]:
+            logger.warning(
+                "This run may have merged old versions over the rows of %s. To see what to run again: %s",
+                printable(some(later, len(later))),
+                command_line("status"),
+            )
 
     def _find_expired_runs(self) -> str | None:
         """Return the oldest run that is kept. A bucket is listed only when a run is due to expire."""

@@ -40,16 +40,17 @@ class RunIndex:
     partitions: PartitionTable = field(default_factory=PartitionTable)
 
     def with_run(self, files: Files, run: Run) -> Self:
-        """Record a run that has begun or ended. Recording it twice changes nothing."""
+        """Record a run as it is now. Recording it twice changes nothing."""
         if run.kind == "server":
             return self
         index, table = replace(self.with_results(run), latest_run=run.id), self.partitions
         if run.kind != "pipeline":
             return index
-        own = table.find(files, run.partition)
-        # Listing reads every page, and the newest partition has no later ones to look for.
-        has_later = own is not None and own.first_run < table.newest
-        changed = partitions_after(run, own, lambda: table.in_order(files) if has_later else [])
+        changed = partitions_after(
+            run,
+            table.find(files, run.partition),
+            lambda own: table.in_order(files) if table.may_have_later(own) else [],
+        )
         return replace(index, partitions=table.with_partitions(files, *changed))
 
     def with_results(self, run: Run) -> Self:

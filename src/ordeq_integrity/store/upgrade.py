@@ -181,9 +181,9 @@ def _rebuild_index(folder: ResultsFolder) -> RunIndex:
     for _, run in sorted(runs.items()):
         index = index.with_results(run)
         if run.kind == "pipeline" and run.ending != "refused":
-            changed = partitions_after(run, partitions.get(run.partition), partitions.values)
-            partitions |= {each.name: each for each in changed}
-    return replace(index, partitions=PartitionTable(list(partitions.values())))
+            changed = partitions_after(run, partitions.get(run.partition), lambda _: partitions.values())
+            partitions.update((each.name, each) for each in changed)
+    return replace(index, partitions=PartitionTable().with_partitions(files, *partitions.values()))
 
 
 def _runs_in_history(folder: ResultsFolder) -> dict[str, Run]:

@@ -139,6 +139,10 @@ class Adapter(ABC):
     def key_types(self, names: Sequence[str], dtypes: Sequence[Any]) -> KeyTypes:
         """Describe how these columns compare, given the types that Narwhals reports for them."""
 
+    def join_problem(self, child: "Adapter") -> str | None:
+        """Say why the user's own join would miss keys that a check matches. Each table is one column of text."""
+        return None
+
     def as_compared(self, names: Sequence[str], *, are_times: bool = False) -> Frame:
         """Rewrite these key or time columns, so that the engine groups and sorts them as a check compares them."""
         return wrap(self.native)

@@ -122,6 +122,11 @@ class IbisAdapter(Adapter):
         # Ibis does not report a column's collation, so any text column may have one.
         return KeyTypes(types, compares_exactly=not any(each.is_string() for each in own))
 
+    def join_problem(self, child: Adapter) -> str | None:
+        if isinstance(self.database, MySQL) and self.can_join(child):
+            return self.database.encoding_problem(self.native, child.native)
+        return None
+
     def as_compared(self, names: Sequence[str], *, are_times: bool = False) -> Frame:
         if are_times:
             return wrap(self.native.mutate(**{name: self.database.as_time(self.native[name]) for name in names}))

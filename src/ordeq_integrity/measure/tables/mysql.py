@@ -62,6 +62,15 @@ class MySQL(JsonDatabase):
         (found,) = self._rows(f"select {', '.join(parts)} from ({self.backend.compile(rows)}) as t")
         return dict(zip(texts, zip(found[::2], found[1::2], strict=True), strict=True))
 
+    def encoding_problem(self, parent: Any, child: Any) -> str | None:
+        """Ibis joins bytes, so it misses a key whose bytes differ between the two columns' character sets."""
+        (theirs, _), (ours, _) = self._collations(parent)[0], self._collations(child)[0]
+        keys = self.backend.compile(self.adapted(parent.rename(v0=parent.columns[0])))
+        differing = f"select 1 from ({keys}) as t where hex(v0) <> hex(convert(v0 using {ours})) limit 1"
+        if ours == theirs or not self._rows(differing):
+            return None
+        return f"have the character sets {ours} and {theirs}, so a join would miss some keys; give both the same one"
+
     def as_compared(self, table: Any, names: Sequence[str]) -> Any:
         """Use a binary collation. Ibis joins text byte by byte, but MySQL groups it by collation, where AB is ab."""
         collation = "utf8mb4_nopad_bin" if "MariaDB" in self.backend.con.get_server_info() else "utf8mb4_0900_bin"

@@ -67,7 +67,7 @@ def read_overview(folder: ResultsFolder, run: Run, others: Sequence[Result]) -> 
 def _read(folder: ResultsFolder, run: Run, results: Mapping[str, Result]) -> Overview:
     owed = [each for table in (read_ledger(folder) or Ledger()).tables for each in owed_by_partition(table)]
     partitions = list_partitions(folder)
-    unsafe = {each.name for each in partitions if any(failure.would_repeat_rows for failure in each.failures)}
+    unsafe = {each.name for each in partitions if each.would_repeat_rows}
     reruns = [name for name in partitions_to_rerun(folder, owed, None) if name not in unsafe]
     ready = set(reruns)
     rows = {

@@ -1,0 +1,63 @@
+"""Stops a save in which a replayed row would overwrite the part of an output that holds the row's original day.
+
+Replay tests the partition columns that the child has. Those that a node computes are known only at the save.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ordeq_integrity.backlog.same_keys import fetch_values
+from ordeq_integrity.backlog.transaction import BacklogTransaction
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.measure.source import Source
+from ordeq_integrity.pipeline.run_tables import GraphTables
+from ordeq_integrity.planning.graph import Step
+from ordeq_integrity.planning.ordeq_private import AnyIO
+from ordeq_integrity.planning.selection import Selection
+from ordeq_integrity.planning.tables import CheckedTable
+from ordeq_integrity.store.partition_names import day_in
+from ordeq_integrity.store.recorder import Recorder
+from ordeq_integrity.text import grouped, shown
+
+
+class ReplayedParts:
+    def __init__(
+        self, selection: Selection, tables: GraphTables, recorder: Recorder, backlog: BacklogTransaction
+    ) -> None:
+        self._selection, self._graph = selection, selection.graph
+        self._tables, self._recorder, self._backlog = tables, recorder, backlog
+
+    def before_save(self, step: Step, saving: Mapping[AnyIO, Any], sources: Mapping[CheckedTable, Source]) -> None:
+        """Raise `DeclarationError` for an unsafe save. The replayed rows go back first, so that a retry succeeds."""
+        children = [sources[child] for child in self._with_replayed_rows(step)]
+        for io in filter(self._graph.is_published, saving) if children else ():
+            columns = self._tables.shared_partition_columns(io)
+            if all(child.has(columns) for child in children):
+                continue
+            saved = Source(self._selection.variables.table_name(io), saving[io])
+            parts = saved.open(columns).unique([saved.column(name) for name in columns])
+            for part in fetch_values(saved, parts, columns).iter_rows():
+                if not _is_own(part, self._recorder.run.partition):
+                    self._backlog.recall_received()
+                    raise DeclarationError(
+                        f"{saved.name} was not saved: replayed rows could overwrite its part where {grouped(columns)} "
+                        f"is {grouped(map(shown, part))}. They go back to the backlog. Run this partition again, and "
+                        "then follow `backlog --ready`. To prevent this, remove replay=True, or partition the output "
+                        "by the run's own partition"
+                    )
+
+    def _with_replayed_rows(self, step: Step) -> set[CheckedTable]:
+        """Return the children that have replayed rows, and from which the node's outputs are made."""
+        replayed = {result.name for result in self._recorder.run.results if result.replayed_count}
+        children = {check.child for check in self._selection.checks if check.name in replayed}
+        return {
+            child for child in children if step in self._graph.made_from(filter(None, [*child.readers, child.producer]))
+        }
+
+
+def _is_own(part: Sequence[object], partition: str | None) -> bool:
+    """Return True if the values of the partition columns hold the partition's name or its day."""
+    texts = list(map(str, part))
+    # The year, the month and the day may be three columns of numbers.
+    day = day_in("-".join(text.zfill(2) for text in texts))
+    return partition in texts or (bool(day) and day == day_in(partition))

@@ -1,0 +1,198 @@
+"""Retries, reruns and backfills into outputs that append or merge. They give the right total, or say that it is not."""
+
+import random
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+import pytest
+from ordeq import IO, Input, node
+
+from ordeq_integrity import DeclarationError, ForeignKey, run, status
+from support.backlog import CrashError, Sales, Shop, answer, command, crash, orders
+from support.effort import cases
+from support.pipelines import passing_on
+
+DAY_1 = [(1, "A", 10), (2, "A", 5)]
+SECOND_APPEND = 'partition "d1" may already have been appended to'
+
+
+def ready():
+    return answer("backlog", "--ready")
+
+
+def test_a_second_append_is_refused_before_any_node_and_the_day_stays_complete():
+    shop = Shop("append")
+    shop.run("d1", DAY_1)
+    with pytest.raises(DeclarationError, match=SECOND_APPEND):
+        shop.run("d1", before_save=crash)
+    assert (shop.total(), command("status").status, ready()) == (15, 0, [])
+
+
+def test_a_retry_is_refused_only_if_the_failed_run_got_to_its_save():
+    shop = Shop("append")
+    for when in ("before_save", "after_save"):
+        with pytest.raises(CrashError):
+            shop.run("d1", DAY_1, **{when: crash})
+    with pytest.raises(DeclarationError, match=SECOND_APPEND):
+        shop.run("d1")
+    assert (shop.total(), status()[0].state) == (15, "crashed")
+    Path("sales_all.parquet").unlink()
+    shop.run("d1", safe_to_rerun=True)
+    assert (shop.total(), status()[0].state) == (15, "complete")
+
+
+def test_of_two_simultaneous_runs_only_one_appends():
+    shop = Shop("append", on_orphans="fail", replay=False)
+    with pytest.raises(DeclarationError, match=SECOND_APPEND):
+        shop.run("d1", DAY_1, before_save=lambda: shop.run("d1"))
+    assert shop.total() == 15
+
+
+def test_dry_runs_and_runs_without_a_partition_are_not_refused():
+    shop = Shop("append", replay=False)
+    for options in ({"save": "none"}, {}, {"save": "none"}, {"partition": None}, {"partition": None}):
+        shop.run("d1", DAY_1, **options)
+    assert shop.total() == 45
+
+
+JOB = """
+    import os, signal, sys
+    import polars as pl
+    from ordeq import Input, node, run
+    from ordeq_pandas import PandasCSV
+    from ordeq_integrity import ForeignKey
+
+    def die_if(moment):
+        if moment in sys.argv:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    orders = Input(pl.DataFrame({"product": ["A"]}))
+    key = ForeignKey(orders, Input(pl.DataFrame({"product": ["A"]})), on="product")
+
+    class Killing(PandasCSV):
+        def save(self, rows, mode="a"):
+            rows.to_csv(self.path, mode=mode, header=False, index=False)
+            die_if("after")
+
+    @node(inputs=orders, outputs=Killing(path="sales.csv"))
+    def sell(orders):
+        die_if("before")
+        return orders.to_pandas()
+
+    run(sell)
+"""
+
+
+def test_a_killed_run_can_be_retried_only_if_it_had_not_begun_its_save(project):
+    project.write({"job.py": JOB})
+    day = ("run", "job.py", "--partition", "d1")
+    assert (project.cli(*day, "--", "before").returncode, ready()) == (-signal.SIGKILL, ["d1"])
+    assert (project.cli(*day, "--", "after").returncode, ready()) == (-signal.SIGKILL, [])
+    retry = project.cli(*day)
+    assert (retry.returncode, SECOND_APPEND in retry.stderr) == (2, True)
+    Path("sales.csv").write_text("")
+    assert project.cli(*day, "--safe-to-rerun").returncode == 0
+    assert (Path("sales.csv").read_text(), command("status").status) == ("A\n", 0)
+
+
+def test_no_rerun_is_advised_that_would_be_refused_for_an_unrelated_append():
+    def day(name, products):
+        source = Input(orders((1, "A", 10), (2, "B", 5)))
+        key = ForeignKey(source, Input(pl.DataFrame({"product": products})), on="product", on_orphans="quarantine")
+        log = node(lambda: orders((0, "A", 0)), outputs=Sales("log.parquet", "append"))
+        run(passing_on(source, Sales(f"sales_{name}.parquet", "replace")), log, checks=key, partition=name)
+
+    day("d1", ["A"])
+    day("d2", ["A", "B"])
+    assert (ready(), "log appends" in command("backlog").stdout) == ([], True)
+
+
+@dataclass(frozen=True)
+class WithoutMode(IO):
+    path: str
+    keeps: object = None
+
+    def load(self):
+        return pl.read_parquet(self.path)
+
+    def save(self, rows):
+        kept = [self.keeps(self.load(), rows)] if Path(self.path).exists() else []
+        pl.concat([*kept, rows]).write_parquet(self.path)
+
+
+def load_without_mode(day, rows, keeps):
+    source = Input(orders(*rows))
+    key = ForeignKey(source, Input(pl.DataFrame({"product": ["A"]})), on="product")
+    run(passing_on(source, WithoutMode("sales.parquet", keeps)), checks=key, partition=day)
+
+
+def test_a_rerun_fails_if_an_output_without_a_mode_turns_out_to_append():
+    for day, rows in [("d1", DAY_1), ("d2", [(3, "A", 1)])]:
+        load_without_mode(day, rows, lambda stored, _: stored)
+    with pytest.raises(DeclarationError, match='sales has grown by all the rows of partition "d1"'):
+        load_without_mode("d1", DAY_1, lambda stored, _: stored)
+    assert ([each.state for each in status()], ready()) == (["stopped", "complete"], [])
+
+
+@pytest.mark.parametrize(
+    "keeps", [lambda stored, _: stored.clear(), lambda stored, new: stored.join(new, on="id", how="anti")]
+)
+def test_an_output_without_a_mode_that_overwrites_or_merges_can_be_rerun(keeps):
+    for rows in (DAY_1[:1], DAY_1, DAY_1):
+        load_without_mode("d1", rows, keeps)
+    assert pl.read_parquet("sales.parquet")["amount"].sum() == 15
+
+
+@pytest.mark.parametrize("days", [["01", "02", "03", "01"], ["02", "03", "01"]], ids=["rerun", "backfill"])
+def test_later_days_are_incomplete_after_an_earlier_day_has_merged(days, caplog):
+    shop = Shop("merge")
+    for day in days:
+        shop.run(f"2026-12-{day}", [(1, "A", int(day))])
+    assert "may have merged old versions over the rows of 2026-12-02, 2026-12-03" in caplog.text
+    assert (shop.total(), ready(), command("status").status) == (1, ["2026-12-02", "2026-12-03"], 1)
+    for day in ready():
+        shop.run(day)
+    assert (shop.total(), command("status").status) == (3, 0)
+
+
+def test_a_merge_that_is_said_to_be_safe_marks_nothing():
+    shop = Shop("merge")
+    for day in ("d1", "d2", "d1"):
+        shop.run(day, DAY_1, safe_to_rerun=True)
+    assert command("status").status == 0
+
+
+def test_a_later_day_that_merged_first_is_incomplete_even_if_it_ends_last():
+    shop = Shop("merge")
+    with pytest.raises(CrashError):
+        shop.run("d1", [(1, "A", 1)], before_save=crash)
+    shop.run("d2", [(1, "A", 2)], after_save=lambda: shop.run("d1"))
+    assert (shop.total(), ready()) == (1, ["d2"])
+
+
+@pytest.mark.parametrize("seed", range(cases(4, 40)))
+def test_days_in_any_order_give_the_total_of_days_in_order_whenever_status_says_complete(seed):
+    draw, mode = random.Random(seed), ("merge", "append")[seed % 2]
+    shop, feed = Shop(mode, where="op != 'D'"), {}
+    for number in range(1, 5):
+        changed = draw.sample(range(4), 2)
+        feed[f"2026-12-0{number}"] = [(row, "A", 10**number, number, draw.choice("UUD")) for row in changed]
+
+    def total_in_order(days):
+        rows = [row for day in sorted(days) for row in feed[day]]
+        rows = {row[0]: row for row in rows}.values() if mode == "merge" else rows
+        return sum(row[2] for row in rows if row[4] != "D")
+
+    for day in draw.choices(list(feed), k=8):
+        crashing = draw.choice([{}, {}, {}, {"before_save": crash}, {"after_save": crash}])
+        with suppress(CrashError, DeclarationError):
+            shop.run(day, feed[day], **crashing)
+        if all(each.state == "complete" for each in status()):
+            assert shop.total() == total_in_order(each.partition for each in status())
+    for _ in range(2):
+        for day in ready():
+            shop.run(day)
+    assert (shop.total(), ready()) == (total_in_order(each.partition for each in status()), [])
