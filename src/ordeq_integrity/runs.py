@@ -47,6 +47,8 @@ class Run:
     appending_outputs: list[str] = field(default_factory=list)
     # The outputs that it has begun to save, apart from those that are known to overwrite.
     saved_outputs: list[str] = field(default_factory=list)
+    # The later partitions that must run again because of its merge. Known only after the run is recorded.
+    overwritten_partitions: list[str] = field(default_factory=list)
     # The user's statement that running this partition again, or late, does no harm.
     safe_to_rerun: bool = False
     # One for each foreign key, and one for each of the user's own check nodes.

@@ -55,6 +55,16 @@ def test_a_quarantine_reports_each_key_once_and_then_that_all_is_well(server):
     ]
 
 
+@in_process
+def test_a_late_merge_is_reported_once_and_then_that_all_is_well(server):
+    shop = Shop("merge")
+    for day in ("d1", "d2", "d3", "d1", "d2", "d3"):
+        shop.run(day, [(1, "A", 1)])
+    problem, recovery = server.take()["all"]
+    assert "merged old versions over the rows of d2, d3" in problem
+    assert "partition d3\nAll is well again." in recovery
+
+
 @pytest.mark.parametrize("history", [True, False])
 @in_process
 def test_all_is_not_well_until_the_stopped_partition_has_run(server, history):

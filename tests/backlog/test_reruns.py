@@ -137,6 +137,43 @@ def test_a_rerun_fails_if_an_output_without_a_mode_turns_out_to_append():
     assert ([each.state for each in status()], ready()) == (["stopped", "complete"], [])
 
 
+STOPPED_JOB = """
+    import sys
+    import polars as pl
+    from ordeq import IO, Input, node, run
+    from ordeq_integrity import DeclarationError, ForeignKey
+
+    class Appended(IO):
+        def load(self):
+            return pl.read_csv("sales.csv", has_header=False)
+
+        def save(self, rows):
+            with open("sales.csv", "a") as file:
+                rows.write_csv(file, include_header=False)
+
+    orders, sales = Input(pl.DataFrame({"product": ["A"]})), Appended()
+    key = ForeignKey(orders, Input(pl.DataFrame({"product": ["A"]})), on="product")
+    sell = node(lambda rows: rows, inputs=orders, outputs=sales)
+    try:
+        run(sell)
+    except DeclarationError:
+        if "catch" not in sys.argv:
+            raise
+"""
+
+
+@pytest.mark.parametrize("handling", ["raise", "catch"])
+def test_the_command_fails_when_a_run_is_stopped_though_every_check_passed(project, handling):
+    project.write({"job.py": STOPPED_JOB})
+    first, second = (
+        project.cli("run", "job.py", "--partition", "d1", "--junit", "junit.xml", "--", handling) for _ in range(2)
+    )
+    assert (first.returncode, second.returncode) == (0, 2)
+    for said in (second.stderr, command("inspect").stdout, Path("junit.xml").read_text()):
+        assert "sales has grown by all the rows" in said
+    assert second.stderr.count("has grown") == 1
+
+
 @pytest.mark.parametrize(
     "keeps", [lambda stored, _: stored.clear(), lambda stored, new: stored.join(new, on="id", how="anti")]
 )

@@ -6,6 +6,7 @@ from hashlib import sha256
 
 from ordeq_integrity.backlog.summary import added_up
 from ordeq_integrity.errors import attempt
+from ordeq_integrity.present.message import describe_overwritten
 from ordeq_integrity.present.totals import describe_measure, describe_totals
 from ordeq_integrity.result import Result, as_decimal
 from ordeq_integrity.runs import Run
@@ -52,6 +53,8 @@ def describe_changes(reported: Reported, run: Run, pipeline: str, folder: Result
     problems = problems or ReportedProblems()
     lines = _new_failures(problems, run)
     lines += [line for each in evaluated if each.on and (line := _new_keys(reported, each, folder))]
+    if run.overwritten_partitions:
+        lines.append(AlertLine(None, describe_overwritten(run)))
     if not (lines or problems.owners):
         return []
     if run.ending == "refused" and run.partition not in (None, *problems.refused_partitions):

@@ -104,23 +104,26 @@ def _outcome_of(program: Callable[[], object]) -> tuple[object, Exception | None
 def _errors(runs: Sequence[Run], own_status: object, raised: Exception | None) -> list[str]:
     """List the errors that belong to no check.
 
-    A crashed run is an error even if the program caught the exception, unless a retry of the partition succeeded.
+    A run's own error counts even if the program caught the exception, unless a retry of the partition succeeded.
     """
     errors = []
     for place, run in enumerate(runs):
         was_retried = any(later.ending == "passed" and later.partition == run.partition for later in runs[place + 1 :])
-        is_raised = raised is not None and cause_of(raised)[:80] in (run.error or "")
-        if not is_raised and (run.ending == "refused" or (run.ending in ("crashed", "unfinished") and not was_retried)):
+        has_failed = (run.error or run.ending == "unfinished") and not was_retried
+        if (has_failed or run.ending == "refused") and not _describes(run.error, raised):
             errors.append(f"the run {describe_ending(run)}")
-    was_stopped = any(run.ending == "stopped" for run in runs)
-    raised_by_check = bool(getattr(raised, "results", None)) or any(
-        "stopped the run" in each for each in getattr(raised, "__notes__", ())
-    )
-    if raised and not (raised_by_check and was_stopped):
+    stopping = [check for run in runs for check in run.checks if check.stops]
+    is_from_key = isinstance(raised, CheckError) and any(result.stops for result in raised.results)
+    is_from_check = stopping and (is_from_key or any(_describes(check.error, raised) for check in stopping))
+    if raised and not is_from_check:
         errors.append(_with_file_and_line(raised))
-    if isinstance(own_status, str) and not was_stopped:
+    if isinstance(own_status, str) and not stopping:
         errors.append(own_status)
     return errors
+
+
+def _describes(recorded: str | None, raised: Exception | None) -> bool:
+    return raised is not None and cause_of(raised)[:80] in (recorded or "")
 
 
 @contextmanager

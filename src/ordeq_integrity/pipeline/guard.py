@@ -25,7 +25,7 @@ from ordeq_integrity.planning.order import Stage
 from ordeq_integrity.planning.selection import Selection
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck, is_loaded_again
 from ordeq_integrity.planning.write_modes import accumulates, appends
-from ordeq_integrity.present.message import describe_all, describe_stop
+from ordeq_integrity.present.message import describe_all, describe_overwritten, describe_stop
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.result.message import describe
 from ordeq_integrity.runs import Ending, Run
@@ -303,6 +303,8 @@ class Guard:
         if self.run.ending == "unfinished":
             self._recorder.end(ending, ended_by, error)
             attempt(self._backlog.close)
+            if self.run.overwritten_partitions:
+                logger.warning("%s", describe_overwritten(self.run))
             self._report()
             self._release(but_in_memory=False)
             alert(self.run, self._plan.settings.pipeline, self._plan.settings.folder)

@@ -36,14 +36,19 @@ def describe_run(run: Run) -> str:
 
 def describe_ending(run: Run) -> str:
     """Return the words that complete the sentence "The run ..."."""
-    names = ", ".join(run.ended_by)
+    names, cause = ", ".join(run.ended_by), f" ({run.error})" if run.error else ""
     return {
         "passed": "succeeded",
-        "stopped": f"was stopped by {names}",
-        "crashed": f"crashed in {names} ({run.error})",
-        "refused": f"was refused before any node ran ({run.error})",
+        "stopped": f"was stopped by {names}{cause}",
+        "crashed": f"crashed in {names}{cause}",
+        "refused": f"was refused before any node ran{cause}",
         "unfinished": "is unfinished: it is still running, or was killed",
     }[run.ending]
+
+
+def describe_overwritten(run: Run) -> str:
+    later = some(run.overwritten_partitions, len(run.overwritten_partitions))
+    return printable(f"This run may have merged old versions over the rows of {later}. Follow `backlog --ready`.")
 
 
 def tally(results: Sequence[Result]) -> str:

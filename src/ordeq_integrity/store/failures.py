@@ -72,8 +72,10 @@ def _overwritten_by(run: Run, merged: set[str], own: Partition, others: list[Par
                 checks=[],
                 would_repeat_rows=not later.saved.keys().isdisjoint(run.appending_outputs),
                 follows_good_run=True,
-                cleared_after=time_in_id(run.ended_at),
             )
+            # Keep the run that first overwrote it, so that the reruns that follow are not reported as new problems.
+            marks = (each for each in later.failures if (each.ending, each.outputs) == (failure.ending, outputs))
+            failure = replace(next(marks, failure), cleared_after=time_in_id(run.ended_at))
             yield replace(later, failures=_without_repeats([*later.failures, failure]))
 
 

@@ -34,7 +34,7 @@ from ordeq_integrity.store.per_check import qualified_name
 from ordeq_integrity.store.rows_csv import write_rows
 from ordeq_integrity.store.run_index import RunIndex
 from ordeq_integrity.store.upgrade import update_index
-from ordeq_integrity.text import cause_of, command_line, printable, some
+from ordeq_integrity.text import cause_of
 
 if TYPE_CHECKING:
     from ordeq_integrity.measure.findings import Findings
@@ -272,17 +272,12 @@ class Recorder:
             index = index.with_run(self.folder.files, self.run)
             return replace(index, oldest_run=oldest) if isinstance(oldest, str) else index
 
-        changed = update_index(self.folder, change).partitions.recent
-        if later := [
-            each.name or ""
-            for each in changed
-            if any((failure.run_id, failure.ending) == (self.run.id, "overwritten") for failure in each.failures)
-        ]:
-            logger.warning(
-                "This run may have merged old versions over the rows of %s. To see what to run again: %s",
-                printable(some(later, len(later))),
-                command_line("status"),
-            )
+        later = [
+            partition.name or ""
+            for partition in update_index(self.folder, change).partitions.recent
+            if any(each.ending == "overwritten" and each.run_id == self.run.id for each in partition.failures)
+        ]
+        self.run = replace(self.run, overwritten_partitions=later)
 
     def _find_expired_runs(self) -> str | None:
         """Return the oldest run that is kept. A bucket is listed only when a run is due to expire."""

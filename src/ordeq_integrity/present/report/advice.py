@@ -49,7 +49,8 @@ def headline(run: Run) -> Headline:
         return Headline(status, title, "This run only checked tables. It saved no pipeline output.")
     if run.ending == "stopped":
         unsaved = "Outputs that depend on a failed check were not updated."
-        return Headline(status, f"The run was stopped by {names}", unsaved)
+        title = f"The run was stopped by {names}"
+        return Headline("error", title, "Fix the error above.") if run.error else Headline(status, title, unsaved)
     but = {"warn": ", with warnings", "skipped": ", but nothing was checked"}.get(status, "")
     return Headline(status, f"The run succeeded{but}", "The pipeline ran to its end.")
 
