@@ -42,15 +42,14 @@ class Run:
     error: str | None = None
     # Labels of the outputs that it plans to save. Its failure is cleared when later runs have saved all of them.
     outputs: list[str] = field(default_factory=list)
-    # The outputs that append or merge, and those of them that append.
-    accumulating_outputs: list[str] = field(default_factory=list)
+    # The next four hold ids of outputs: those that append, those that merge, those that the run has begun to save,
+    # and those that the user has called safe to rerun.
     appending_outputs: list[str] = field(default_factory=list)
-    # The outputs that it has begun to save, apart from those that are known to overwrite.
+    merging_outputs: list[str] = field(default_factory=list)
     saved_outputs: list[str] = field(default_factory=list)
+    safe_outputs: list[str] = field(default_factory=list)
     # The later partitions that must run again because of its merge. Known only after the run is recorded.
     overwritten_partitions: list[str] = field(default_factory=list)
-    # The user's statement that running this partition again, or late, does no harm.
-    safe_to_rerun: bool = False
     # One for each foreign key, and one for each of the user's own check nodes.
     results: list[Result] = field(default_factory=list)
     check_nodes: list[Result] = field(default_factory=list)

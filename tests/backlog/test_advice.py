@@ -95,7 +95,7 @@ def test_a_day_that_was_appended_is_not_advised_because_a_retry_of_it_failed():
     shop = Shop("append")
     shop.run("d1", DAY_1)
     with pytest.raises(DeclarationError, match="no rows at all"):
-        shop.run("d1", [], safe_to_rerun=True)
+        shop.run("d1", [], safe_to_rerun="sales_all")
     assert ready() == []
 
 
@@ -196,7 +196,7 @@ def test_a_crash_after_an_append_is_not_advised(mode, listed):
     assert ready() == ["d1"]
     for when in ("after_save", "before_save"):
         with pytest.raises(CrashError):
-            shop.run("d1", safe_to_rerun=True, **{when: crash})
+            shop.run("d1", safe_to_rerun="sales_all", **{when: crash})
         assert ready() == listed
 
 
@@ -204,7 +204,7 @@ def test_a_rerun_that_crashes_does_not_keep_rows_from_being_replayed():
     shop = Shop("append")
     shop.run("d1", DAY_1)
     with pytest.raises(CrashError):
-        shop.run("d1", before_save=crash, safe_to_rerun=True)
+        shop.run("d1", before_save=crash, safe_to_rerun="sales_all")
     shop.products("AB")
     shop.run("d2", [])
     assert (shop.total(), owed(), ready()) == (15, {}, [])

@@ -206,3 +206,13 @@ def test_rows_are_replayed_into_a_folder_of_the_day_whatever_its_parts_are():
     for day, rows, products in [("2026-01-01", DAY_1, "A"), ("2026-01-02", [(3, "A", 1)], "AB")]:
         load_by_date(day, rows, products, {"kind": pl.col("product")}, path=f"sales/{day}")
     assert (pl.read_parquet("sales/**/*.parquet")["amount"].sum(), owed()) == (16, {})
+
+
+@pytest.mark.parametrize(
+    ("path", "computed"),
+    [("sales/2026-01-01", {"hour": pl.col("version")}), ("sales", {"day": pl.date(2026, 1, 1), "hour": "version"})],
+)
+def test_replay_does_not_overwrite_an_earlier_hour_of_the_same_day(path, computed):
+    load_by_date("2026-01-01T01", DAY_1, "A", computed, path)
+    with pytest.raises(DeclarationError, match="could overwrite its part"):
+        load_by_date("2026-01-01T02", [(3, "A", 1, 2)], "AB", computed, path)

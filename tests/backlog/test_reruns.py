@@ -6,14 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import duckdb
 import polars as pl
 import pytest
 from ordeq import IO, Input, node
+from ordeq_duckdb import DuckDBParquet
 
 from ordeq_integrity import DeclarationError, ForeignKey, run, status
 from support.backlog import CrashError, Sales, Shop, answer, command, crash, orders
 from support.effort import cases
 from support.pipelines import passing_on
+from support.projects import ROOT
 
 DAY_1 = [(1, "A", 10), (2, "A", 5)]
 SECOND_APPEND = 'partition "d1" may already have been appended to'
@@ -40,7 +43,7 @@ def test_a_retry_is_refused_only_if_the_failed_run_got_to_its_save():
         shop.run("d1")
     assert (shop.total(), status()[0].state) == (15, "crashed")
     Path("sales_all.parquet").unlink()
-    shop.run("d1", safe_to_rerun=True)
+    shop.run("d1", safe_to_rerun="sales_all")
     assert (shop.total(), status()[0].state) == (15, "complete")
 
 
@@ -94,20 +97,132 @@ def test_a_killed_run_can_be_retried_only_if_it_had_not_begun_its_save(project):
     retry = project.cli(*day)
     assert (retry.returncode, SECOND_APPEND in retry.stderr) == (2, True)
     Path("sales.csv").write_text("")
-    assert project.cli(*day, "--safe-to-rerun").returncode == 0
+    assert project.cli(*day, "--safe-to-rerun", "sales").returncode == 0
     assert (Path("sales.csv").read_text(), command("status").status) == ("A\n", 0)
 
 
+def load(day, outputs, rows=DAY_1, **options):
+    """Pass the rows on to each output, from a node of its own."""
+    source = Input(orders(*rows))
+    key = ForeignKey(source, Input(pl.DataFrame({"product": ["A"]})), on="product")
+    run(*(passing_on(source, output) for output in outputs), checks=key, partition=day, **options)
+
+
+def total(name):
+    return pl.read_parquet(f"{name}.parquet")["amount"].sum()
+
+
+def test_each_output_needs_its_own_permission():
+    one, other = Sales("one.parquet", "append"), Sales("other.parquet", "append")
+    load("d1", [one, other])
+    with pytest.raises(DeclarationError, match=r"to one and other, .* --safe-to-rerun one --safe-to-rerun other or"):
+        load("d1", [one, other])
+    with pytest.raises(DeclarationError, match="appended to other, "):
+        load("d1", [one, other], safe_to_rerun=one)
+    with pytest.raises(DeclarationError, match="takes outputs or their names"):
+        load("d1", [one, other], safe_to_rerun=True)
+    assert (total("one"), total("other")) == (15, 15)
+
+
+def test_a_log_that_is_safe_to_rerun_does_not_hide_a_late_merge():
+    outputs = [Sales("sales.parquet", "merge"), Sales("log.parquet", "append")]
+    for number in (1, 2, 1):
+        load(f"d{number}", outputs, [(1, "A", number)], safe_to_rerun="log")
+    assert (total("sales"), ready()) == (1, ["d2"])
+
+
+def test_an_output_that_was_created_cannot_be_appended_to_by_the_same_partition():
+    load("d1", [Sales("sales.parquet", "overwrite")])
+    with pytest.raises(DeclarationError, match=SECOND_APPEND):
+        load("d1", [Sales("sales.parquet", "append")])
+
+
+def test_duckdbs_append_option_counts():
+    sales = DuckDBParquet(path="sales").with_save_options(partition_by=["op"], append=True)
+    source = Input(duckdb.from_arrow(orders(*DAY_1).to_arrow()))
+    run(passing_on(source, sales), allow_unchecked=True, partition="d1")
+    with pytest.raises(DeclarationError, match=SECOND_APPEND):
+        run(passing_on(source, sales), allow_unchecked=True, partition="d1")
+
+
+def test_one_node_may_append_to_two_outputs_in_one_partition():
+    source, sales = Input(orders(*DAY_1)), IO()
+    selling = passing_on(source, sales)
+    for country in ("nl", "be"):
+        run(selling, io={sales: Sales(f"{country}.parquet", "append")}, allow_unchecked=True, partition="d1")
+    assert (total("nl"), total("be")) == (15, 15)
+
+
+SCRIPT = """
+    import sys
+    from ordeq import Input, run
+    from support.backlog import Sales, orders
+    from support.pipelines import passing_on
+
+    sales = Sales("sales.parquet", sys.argv[1])
+    run(passing_on(Input(orders((1, "A", 1))), sales))
+"""
+
+
+@pytest.mark.parametrize(("mode", "exit_status", "to_rerun"), [("append", 2, []), ("merge", 0, ["d2"])])
+def test_two_scripts_that_write_one_table_are_guarded_together(project, mode, exit_status, to_rerun):
+    def run_script(script, day):
+        return project.cli("run", script, "--allow-unchecked", "--partition", day, "--", mode).returncode
+
+    script = f"\n    import sys; sys.path.append({str(ROOT / 'tests')!r}){SCRIPT}"
+    project.write({"daily.py": script, "backfill.py": script})
+    assert [run_script("daily.py", day) for day in ("d1", "d2")] == [0, 0]
+    assert (run_script("backfill.py", "d1"), ready()) == (exit_status, to_rerun)
+    assert ([run_script("daily.py", day) for day in to_rerun], command("status").status) == ([0] * len(to_rerun), 0)
+
+
+@dataclass(frozen=True)
+class SalesOfDay(Sales):
+    day: str
+
+
+def test_an_output_with_a_field_for_the_day_is_one_table():
+    for day in ("2026-12-01", "2026-12-02", "2026-12-01"):
+        load(day, [SalesOfDay("sales.parquet", "merge", day)])
+    assert ready() == ["2026-12-02"]
+
+
+def test_a_late_merge_marks_later_days_before_it_saves_in_case_it_is_killed():
+    shop, during = Shop("merge"), []
+    for day in ("d1", "d2"):
+        shop.run(day, DAY_1)
+    shop.run("d1", after_save=lambda: during.extend(each.state for each in status()))
+    assert during == ["unfinished", "incomplete"]
+
+
+def test_hours_stay_in_order_when_the_clocks_go_back():
+    shop = Shop("merge")
+    for hour in ("2026-10-25T02:00:00+02:00", "2026-10-25T02:00:00+01:00"):
+        shop.run("file", DAY_1, name=hour)
+    assert command("status").status == 0
+
+
+def test_a_cleared_failure_does_not_make_a_second_append_look_safe():
+    shop = Shop("append")
+    with pytest.raises(CrashError):
+        shop.run("d1", [*DAY_1, (3, "B", 1)], after_save=crash)
+    assert "run with --safe-to-rerun" in command("status").stdout
+    command("status", "--clear", "--partition", "d1")
+    assert (status()[0].state, ready()) == ("incomplete", [])
+
+
 def test_no_rerun_is_advised_that_would_be_refused_for_an_unrelated_append():
-    def day(name, products):
+    def day(name, products, **options):
         source = Input(orders((1, "A", 10), (2, "B", 5)))
         key = ForeignKey(source, Input(pl.DataFrame({"product": products})), on="product", on_orphans="quarantine")
         log = node(lambda: orders((0, "A", 0)), outputs=Sales("log.parquet", "append"))
-        run(passing_on(source, Sales(f"sales_{name}.parquet", "replace")), log, checks=key, partition=name)
+        run(passing_on(source, Sales(f"sales_{name}.parquet", "replace")), log, checks=key, partition=name, **options)
 
     day("d1", ["A"])
     day("d2", ["A", "B"])
     assert (ready(), "log appends" in command("backlog").stdout) == ([], True)
+    day("d3", ["A", "B"], safe_to_rerun="log")
+    assert ready() == ["d1"]
 
 
 @dataclass(frozen=True)
@@ -124,9 +239,7 @@ class WithoutMode(IO):
 
 
 def load_without_mode(day, rows, keeps):
-    source = Input(orders(*rows))
-    key = ForeignKey(source, Input(pl.DataFrame({"product": ["A"]})), on="product")
-    run(passing_on(source, WithoutMode("sales.parquet", keeps)), checks=key, partition=day)
+    load(day, [WithoutMode("sales.parquet", keeps)], rows)
 
 
 def test_a_rerun_fails_if_an_output_without_a_mode_turns_out_to_append():
@@ -135,6 +248,8 @@ def test_a_rerun_fails_if_an_output_without_a_mode_turns_out_to_append():
     with pytest.raises(DeclarationError, match='sales has grown by all the rows of partition "d1"'):
         load_without_mode("d1", DAY_1, lambda stored, _: stored)
     assert ([each.state for each in status()], ready()) == (["stopped", "complete"], [])
+    with pytest.raises(DeclarationError, match=SECOND_APPEND):
+        load_without_mode("d1", DAY_1, lambda stored, _: stored)
 
 
 STOPPED_JOB = """
@@ -198,7 +313,7 @@ def test_later_days_are_incomplete_after_an_earlier_day_has_merged(days, caplog)
 def test_a_merge_that_is_said_to_be_safe_marks_nothing():
     shop = Shop("merge")
     for day in ("d1", "d2", "d1"):
-        shop.run(day, DAY_1, safe_to_rerun=True)
+        shop.run(day, DAY_1, safe_to_rerun="sales_all")
     assert command("status").status == 0
 
 

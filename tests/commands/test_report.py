@@ -415,7 +415,7 @@ def test_no_rerun_is_advised_that_would_repeat_rows(project, shop, open_report, 
     shop.run("d1", [(1, "A", 10), (2, product, 5)])
     shop.products("A" if ending == "crashed" else "Z")
     with pytest.raises((backlog.CrashError, IntegrityError)):
-        shop.run("d1", before_save=backlog.crash, safe_to_rerun=True)
+        shop.run("d1", before_save=backlog.crash, safe_to_rerun="sales_all")
     page = open_report()
     assert "again" not in page.text_content("body")
     assert "A rerun is not safe" in page.inner_text(".failure")

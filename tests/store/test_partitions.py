@@ -126,7 +126,7 @@ def test_a_lost_index_is_not_rebuilt_silently(monkeypatch):
 
 def test_a_rebuilt_index_knows_which_partitions_were_overwritten():
     for partition, ending in [("mon", "stopped"), ("tue", "passed"), ("mon", "passed")]:
-        record(partition, ending, outputs="a", accumulating_outputs=["a"], saved_outputs=["a"] * (ending == "passed"))
+        record(partition, ending, outputs="a", merging_outputs=["a"], saved_outputs=["a"] * (ending == "passed"))
     assert endings() == {"mon": [], "tue": ["overwritten"]}
     delete_index()
     assert endings() == {"mon": [], "tue": ["overwritten"]}

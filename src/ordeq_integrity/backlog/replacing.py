@@ -16,7 +16,7 @@ from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import INTERNAL
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.together import grouped_by
-from ordeq_integrity.store.partition_names import date_in, is_before
+from ordeq_integrity.store.partition_names import is_before, sortable_time
 
 _TODAYS_VERSION, _ORDER = "todays_version", "order"
 _FULL_LOAD_SHARE = 0.75
@@ -83,7 +83,7 @@ def keep_newest_versions(draft: Draft, versions: RowVersions) -> None:
     keys = stored_keys(draft, versions, entries).select(versions.names)
     if (repeated := keys.filter(keys.is_duplicated())).is_empty():
         return
-    orders = {entry.file: f"{date_in(entry.partition)} {entry.order}" for entry in entries}
+    orders = {entry.file: f"{sortable_time(entry.partition)} {entry.order}" for entry in entries}
     stored = versions.ranked(stored_versions(draft, versions, entries, repeated), VERSION)
     stored = stored.with_columns(pl.col(FILE).cast(pl.String).replace_strict(orders).alias(_ORDER))
     age = [f"{VERSION}_rank", _ORDER]

@@ -55,7 +55,7 @@ def partitions_to_rerun(folder: ResultsFolder, owed: Sequence[Owed], only: str |
     by_name = {each.name: each for each in list_partitions(folder)}
     partitions = [by_name[name] for name in in_load_order(list(by_name))]
     failed = (each.name for each in _failed_or_overwritten(partitions) if only in (None, each.name))
-    repeating = {each.name for each in partitions if each.would_repeat_rows}
+    repeating = {each.name for each in partitions if each.appended or each.would_repeat_rows}
     helpful = (each.rerun for each in owed if not (each.accumulating_outputs and each.rerun in repeating))
     names = {name for name in (*failed, *helpful) if name}
     # A partition cannot run while another one still has rows that were recalled to it.

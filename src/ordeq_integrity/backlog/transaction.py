@@ -87,7 +87,7 @@ class BacklogTransaction:
         # A run with no partition is ordered after all earlier runs.
         order = self._order() or PartitionOrder(self._run.id, is_newest=False)
         # An old partition that merges may have newer versions of the rows that were replayed since its first run.
-        is_late_merge = self._run.accumulating_outputs and not order.is_newest
+        is_late_merge = (self._run.appending_outputs or self._run.merging_outputs) and not order.is_newest
         self._refresh(archived_since=order.first_run if is_late_merge else None)
         drafts = []
         for checks in children:

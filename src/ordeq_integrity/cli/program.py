@@ -55,7 +55,7 @@ def run_program(
     history: bool,
     as_json: bool,
     allow_unchecked: bool = False,
-    safe_to_rerun: bool = False,
+    safe_to_rerun: Sequence[str] = (),
 ) -> NoReturn:
     """Call `program` so that every Ordeq run in it is checked. Then print the results, and exit."""
     from ordeq_integrity.pipeline.guard import RunSettings
@@ -71,7 +71,7 @@ def run_program(
             default_dir=str(folder.location),
             history=history,
             partition=partition,
-            safe_to_rerun=safe_to_rerun,
+            safe_to_rerun=list(safe_to_rerun),
             reports=reports,
         )
         guard_every_run(launch)

@@ -25,8 +25,11 @@ def run(
     partition: PartitionOption = None,
     allow_unchecked: Annotated[bool, typer.Option("--allow-unchecked", help="Pass even if no check applies.")] = False,
     safe_to_rerun: Annotated[
-        bool, typer.Option("--safe-to-rerun", help="State that a rerun does no harm, though outputs append or merge.")
-    ] = False,
+        list[str] | None,
+        typer.Option(
+            metavar="OUTPUT", help="An output that may be appended to again, or merged into late. Repeatable."
+        ),
+    ] = None,
     out: OutOption = None,
     as_json: JsonOption = False,
     junit: JunitOption = None,
@@ -61,5 +64,5 @@ def run(
         history=not no_history,
         as_json=as_json,
         allow_unchecked=allow_unchecked,
-        safe_to_rerun=safe_to_rerun,
+        safe_to_rerun=safe_to_rerun or [],
     )

@@ -100,6 +100,8 @@ def _print_status(partitions: list[PartitionStatus], out: list[str]) -> None:
     if any(each.state not in ("complete", "not run") for each in partitions):
         typer.echo(f"To list the keys to add: {command_line('missing', 'NAME', *out)}")
         typer.echo(f"To list the partitions to rerun: {command_line('backlog', '--ready', *out)}")
+    if any(each.failure and each.failure.would_repeat_rows for each in partitions):
+        typer.echo("It omits those that have appended: delete the rows that they wrote, and run with --safe-to-rerun")
     if any(each.failure for each in partitions):
         clear = command_line("status", "--clear", "--partition", "PARTITION", *out)
         typer.echo(f"To clear a partition that needs no rerun: {clear}")

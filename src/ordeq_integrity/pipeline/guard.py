@@ -24,7 +24,7 @@ from ordeq_integrity.planning.ordeq_private import AnyIO, is_in_memory
 from ordeq_integrity.planning.order import Stage
 from ordeq_integrity.planning.selection import Selection
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck, is_loaded_again
-from ordeq_integrity.planning.write_modes import accumulates, appends
+from ordeq_integrity.planning.write_modes import appends, merges
 from ordeq_integrity.present.message import describe_all, describe_overwritten, describe_stop
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.result.message import describe
@@ -45,7 +45,8 @@ class RunSettings:
     launch: Launch | None
     # The pipeline's name in alerts.
     pipeline: str = ""
-    safe_to_rerun: bool = False
+    # Outputs, or their names.
+    safe_to_rerun: Sequence[object] = ()
 
 
 @dataclass(frozen=True)
@@ -68,14 +69,14 @@ class Guard:
         # Ordeq leaves inputs cached after an exception, and a check must not judge an earlier run's data.
         self._release(but_in_memory=True)
         settings, selection = plan.settings, plan.selection
-        tables = GraphTables(selection, settings.partition)
+        tables = GraphTables(selection, settings.partition, settings.safe_to_rerun)
         run = Run.new(
             kind="pipeline" if selection.graph.saves else "command",
             partition=settings.partition,
             outputs=tables.output_names(),
-            accumulating_outputs=tables.output_names(accumulates),
-            appending_outputs=tables.output_names(appends),
-            safe_to_rerun=settings.safe_to_rerun,
+            appending_outputs=tables.ids_of(appends),
+            merging_outputs=tables.ids_of(merges),
+            safe_outputs=tables.ids_of(tables.is_safe_to_rerun),
             results=selection.blanks,
             check_nodes=[
                 Result(name=name, status="skipped") for name in dict.fromkeys(s.name for s in selection.check_nodes)
@@ -137,7 +138,7 @@ class Guard:
         self._stop_unless_passes(self._node_checks.before_save, stage, saving)
         if stage.step:
             self._stop_if_raises(self._parts.before_save, stage.step, saving, self._sources)
-            self._stop_if_raises(self._appends.before_save, stage.step, saving)
+        self._stop_if_raises(self._appends.before_save, saving)
 
     def after_save(self) -> None:
         """Run the checks that follow a save. Ordeq has no callback for that, so the next node calls this first."""

@@ -23,7 +23,7 @@ class Launch:
     default_dir: str
     history: bool
     partition: str | None
-    safe_to_rerun: bool
+    safe_to_rerun: list[str]
     reports: str
 
     @classmethod

@@ -1,5 +1,6 @@
 """Stops a retry or a rerun from appending its partition's rows a second time."""
 
+import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,70 +9,73 @@ from ordeq_integrity.errors import DeclarationError, attempt
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.pipeline.run_tables import GraphTables
 from ordeq_integrity.pipeline.stored_rows import load_stored, reader_of
-from ordeq_integrity.planning.graph import Step
 from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.selection import Selection
 from ordeq_integrity.planning.write_modes import accumulates, appends, has_no_mode
 from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import shown
 
-_HOW_TO_RERUN = (
-    "delete the partition's rows from that output, including any that were replayed. Then run it with "
-    "--safe-to-rerun or safe_to_rerun=True"
-)
-
 
 class RepeatedAppends:
     """Each method raises `DeclarationError` if the run must not go on."""
 
     def __init__(self, selection: Selection, tables: GraphTables, recorder: Recorder) -> None:
-        self._graph, self._table_name = selection.graph, selection.variables.table_name
-        self._tables, self._recorder = tables, recorder
-        # For each output with no mode that a rerun is saving: its stored name, and its row count if the save appends.
-        self._watched: dict[AnyIO, tuple[str, int]] = {}
+        self._table_name, self._ids, self._recorder = selection.variables.table_name, tables.output_ids, recorder
+        # For each output with no mode that a rerun is saving, the row count that it will have if the save appends.
+        self._rows_if_appended: dict[AnyIO, int] = {}
 
     def before_run(self) -> None:
-        for step in self._graph.steps if self._recorder.run.appending_outputs else ():
-            self._refuse_repeats(self._keeping_rows(step, step.node.outputs))
+        self._refuse_repeats(self._ids)
 
-    def before_save(self, step: Step, saving: Mapping[AnyIO, Any]) -> None:
-        if not (names := self._keeping_rows(step, saving)):
-            return
-        self._recorder.begin_saving(names.values())
+    def before_save(self, saving: Mapping[AnyIO, Any]) -> None:
+        outputs = [io for io in saving if io in self._ids]
+        keeps_rows = any(accumulates(io) or has_no_mode(io) for io in outputs)
+        self._recorder.begin_saving((each for io in outputs for each in self._ids[io]), write_now=keeps_rows)
         # Look again, because another run of the partition may have begun its save since this run started.
-        self._refuse_repeats(names)
-        for io, name in names.items():
-            is_watched = has_no_mode(io) and self._is_repeat(name) and reader_of(io)
-            if is_watched and (new := _row_count(Source(name, saving[io]))) and (stored := _stored_row_count(io)):
-                self._watched[io] = name, stored + new
+        self._refuse_repeats(outputs)
+        for io in (io for io in outputs if self._is_repeat(io) and has_no_mode(io) and reader_of(io)):
+            if (new := _row_count(Source("the output", saving[io]))) and (stored := _stored_row_count(io)):
+                self._rows_if_appended[io] = stored + new
 
     def after_save(self) -> None:
-        watched, self._watched = self._watched, {}
-        for io, (name, rows_if_appended) in watched.items():
-            if _stored_row_count(io) == rows_if_appended:
-                run = self._recorder.run
-                self._recorder.run = replace(run, appending_outputs=[*run.appending_outputs, name])
-                raise DeclarationError(
-                    f"{self._table_name(io)} has grown by all the rows of partition {shown(run.partition)}, which was "
-                    'saved before, so they may now count twice. Give its IO a field `mode`: "append", "merge" or '
-                    f'"overwrite". If it appends, {_HOW_TO_RERUN}'
-                )
+        expected, self._rows_if_appended = self._rows_if_appended, {}
+        if grown := [io for io, rows in expected.items() if _stored_row_count(io) == rows]:
+            run = self._recorder.run
+            appending = [*run.appending_outputs, *(each for io in grown for each in self._ids[io])]
+            self._recorder.run = replace(run, appending_outputs=appending)
+            raise DeclarationError(
+                f"{self._names(grown)} has grown by all the rows of partition {shown(run.partition)}, which was saved "
+                "before, so they may now count twice. If the output does not append, give its IO the field "
+                f'mode="merge" or mode="overwrite". Otherwise, {self._advice(grown)}'
+            )
 
-    def _keeping_rows(self, step: Step, outputs: Iterable[AnyIO]) -> dict[AnyIO, str]:
-        """Return the outputs that may keep the rows of an earlier run, with their stored names."""
-        saved = () if step.guards else filter(self._graph.is_published, outputs)
-        return {io: self._tables.output_name(step, io) for io in saved if accumulates(io) or has_no_mode(io)}
+    def _is_repeat(self, io: AnyIO) -> bool:
+        run, partition = self._recorder.run, self._recorder.partition
+        ids = (each for each in self._ids[io] if each not in run.safe_outputs)
+        return partition is not None and any(partition.saved.get(each, run.id) != run.id for each in ids)
 
-    def _is_repeat(self, name: str) -> bool:
-        return self._recorder.was_saved_before(name) and not self._recorder.run.safe_to_rerun
+    def _appends(self, io: AnyIO) -> bool:
+        """An output with no mode counts once a rerun has seen it append."""
+        seen = self._recorder.partition.appended if self._recorder.partition else ()
+        return appends(io) or (has_no_mode(io) and not set(self._ids[io]).isdisjoint(seen))
 
-    def _refuse_repeats(self, names: Mapping[AnyIO, str]) -> None:
-        for io in (io for io, name in names.items() if appends(io) and self._is_repeat(name)):
+    def _refuse_repeats(self, outputs: Iterable[AnyIO]) -> None:
+        if repeated := [io for io in outputs if self._is_repeat(io) and self._appends(io)]:
             raise DeclarationError(
                 f"partition {shown(self._recorder.run.partition)} may already have been appended to "
-                f"{self._table_name(io)}, so its rows could count twice. If this run has other rows, give it another "
-                f"partition name. Otherwise, {_HOW_TO_RERUN}"
+                f"{self._names(repeated)}, so its rows could count twice. If this run has other rows, give it another "
+                f"partition name, such as one with the time of day. Otherwise, {self._advice(repeated)}"
             )
+
+    def _names(self, outputs: Iterable[AnyIO]) -> str:
+        return " and ".join(map(self._table_name, outputs))
+
+    def _advice(self, outputs: Iterable[AnyIO]) -> str:
+        names = list(map(self._table_name, outputs))
+        options = shlex.join(word for name in names for word in ("--safe-to-rerun", name))
+        return (
+            f"delete the rows that this partition's runs wrote there, and run with {options} or safe_to_rerun={names}"
+        )
 
 
 def _row_count(source: Source) -> int | None:

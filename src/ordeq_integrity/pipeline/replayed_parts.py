@@ -15,7 +15,7 @@ from ordeq_integrity.planning.graph import Step
 from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.selection import Selection
 from ordeq_integrity.planning.tables import CheckedTable
-from ordeq_integrity.store.partition_names import day_in
+from ordeq_integrity.store.partition_names import date_in
 from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import grouped, shown
 
@@ -56,8 +56,8 @@ class ReplayedParts:
 
 
 def _is_own(part: Sequence[object], partition: str | None) -> bool:
-    """Return True if the values of the partition columns hold the partition's name or its day."""
-    texts = list(map(str, part))
-    # The year, the month and the day may be three columns of numbers.
-    day = day_in("-".join(text.zfill(2) for text in texts))
-    return partition in texts or (bool(day) and day == day_in(partition))
+    """Return True if the values of the partition columns hold the partition's name, or its date and time."""
+    texts, own = list(map(str, part)), date_in(partition)
+    # The year, the month, the day and the hour may be separate columns of numbers.
+    time = date_in("-".join(text.zfill(2) for text in texts))
+    return partition in texts or bool(own and time and time.ljust(len(own), "0").startswith(own))

@@ -32,8 +32,9 @@ _Destination = tuple[Step, AnyIO | None]
 class GraphTables:
     """Implements `RunTables` for a planned run. It computes on first use, as a run with no backlog needs little."""
 
-    def __init__(self, selection: Selection, partition: str | None) -> None:
+    def __init__(self, selection: Selection, partition: str | None, safe_to_rerun: Sequence[object]) -> None:
         self._selection, self._graph, self._partition = selection, selection.graph, partition
+        self._safe_to_rerun = safe_to_rerun
         self._checks = {check.name: check for check in selection.checks if not check.variant}
 
     @cached_property
@@ -62,18 +63,31 @@ class GraphTables:
             for check in sorted(checks, key=lambda check: not check.key.can_owe_rows)
         ]
 
-    def output_names(self, wanted: Callable[[AnyIO], bool] | None = None) -> list[str]:
-        """Return names for the run's outputs, or only for the wanted ones. A rerun gets the same names."""
-        chosen = [(step, io) for step, io in self._destinations if not wanted or (io is not None and wanted(io))]
-        return sorted({self.output_name(step, io) for step, io in chosen})
+    def output_names(self) -> list[str]:
+        """Return names for the run's outputs. A rerun gets the same names."""
+        return sorted({self._variable(io) or self._labels(step, io)[0] for step, io in self._destinations})
 
-    def output_name(self, step: Step, io: AnyIO | None) -> str:
-        return self._variable(io) or self._labels(step, io)[0]
+    @cached_property
+    def output_ids(self) -> dict[AnyIO, list[str]]:
+        """Hashes of each saved output's variable and location. Two outputs that share one are the same table."""
+        found = {}
+        for step, io in self._destinations:
+            if io is not None:
+                labels = [*filter(None, [self._variable(io), stable_location(io, self._masked)])]
+                found[io] = list(map(digest, labels or self._labels(step, io)[:1]))
+        return found
+
+    def ids_of(self, wanted: Callable[[AnyIO], bool]) -> list[str]:
+        return [each for io, ids in self.output_ids.items() if wanted(io) for each in ids]
+
+    def is_safe_to_rerun(self, io: AnyIO) -> bool:
+        return any(each is io or each == self._selection.variables.table_name(io) for each in self._safe_to_rerun)
 
     def shared_partition_columns(self, io: AnyIO) -> list[str]:
         """Return the columns by which a save overwrites parts of an output, unless only this partition writes there."""
         columns = overwritten_partition_columns(io)
-        return columns if columns and len(set(self._locations(io))) < 2 else []
+        location = (columns and stable_location(io)) or ""
+        return columns if self._masked(location, or_its_day=False) == location else []
 
     @cached_property
     def _children(self) -> dict[CheckedTable, TableUse]:
@@ -147,8 +161,9 @@ class GraphTables:
             )
             outputs[step, io] = name, OutputRecord(labels=own, accumulates=io is not None and accumulates(io))
         # A rerun runs every node, so it would repeat an append wherever that is in the graph.
+        everywhere = set(self._graph.steps)
         accumulating = [
-            (name, set(self._graph.steps) if appends(io) else self._graph.lineage([step]))
+            (name, everywhere if appends(io) and not self.is_safe_to_rerun(io) else self._graph.lineage([step]))
             for (step, io), (name, each) in outputs.items()
             if io is not None and each.accumulates
         ]
@@ -176,17 +191,17 @@ class GraphTables:
         return variable and _reference(variable)
 
     def _locations(self, io: AnyIO | None) -> list[str]:
-        location = io is not None and stable_location(io)
+        location = io is not None and stable_location(io, self._masked)
         return [LOCATION + self._masked(location), LOCATION + location] if location else []
 
-    def _masked(self, text: str) -> str:
+    def _masked(self, text: str, *, or_its_day: bool = True) -> str:
         """Replace the partition's name by a star, so that daily files are one table. 2026-12-03 may be 2026/12/3."""
         if not self._partition:
             return text
         patterns = [rf"(?<![^\W_]){re.escape(self._partition)}(?![^\W_])"]
         numbers = [f"0*{int(number)}" for number in re.findall(r"\d+", self._partition)]
         # The partition's name may have a time of day, while the file's name has only the date.
-        counts = sorted({len(numbers), min(len(numbers), 3)} - {0, 1}, reverse=True)
+        counts = sorted({len(numbers), min(len(numbers), 3) if or_its_day else 0} - {0, 1}, reverse=True)
         patterns += [r"(?<!\d)" + r"\D{0,9}".join(numbers[:count]) + r"(?!\d)" for count in counts]
         return re.sub("|".join(patterns), "*", text)
 

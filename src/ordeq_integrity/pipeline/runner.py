@@ -6,7 +6,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any, Literal, TypedDict, Unpack
 
-from ordeq import NodeHook, RunHook
+from ordeq import NodeHook, Output, RunHook
 
 from ordeq_integrity.alerts import alert
 from ordeq_integrity.declare.rule import no_such_option
@@ -40,7 +40,7 @@ def run(
     output_dir: OutputDir = None,
     history: bool = True,
     allow_unchecked: bool = False,
-    safe_to_rerun: bool = False,
+    safe_to_rerun: Any = (),
     hooks: Sequence[Any] = (),
     verbose: bool = False,
     **ordeq_options: Unpack[OrdeqOptions],
@@ -59,7 +59,7 @@ def run(
         output_dir: The results folder, or its URL; `integrity-results` by default.
         history: False keeps this run out of the history.
         allow_unchecked: Run even if no check applies.
-        safe_to_rerun: Your statement that this partition may run again, or late, although outputs append or merge.
+        safe_to_rerun: Outputs, or their names, that this partition may append to again, or merge into late.
         ordeq_options: `save`, `io`, `node_filter` and `context`, as for `ordeq.run`.
     """
     settings = _settings(runnables, output_dir, history, partition, safe_to_rerun)
@@ -95,7 +95,7 @@ def plan(
     output_dir: OutputDir = None,
     history: bool = True,
     allow_unchecked: bool = False,
-    safe_to_rerun: bool = False,
+    safe_to_rerun: Any = (),
     **ordeq_options: Unpack[OrdeqOptions],
 ) -> list[AnyNode]:
     """Return the graph that `run` runs, as plain Ordeq nodes. Pass `hooks` and `verbose` to `ordeq.run` instead.
@@ -122,21 +122,22 @@ def plan(
 
 
 def _settings(
-    runnables: Sequence[Any], output_dir: OutputDir, history: bool, partition: object, safe_to_rerun: bool
+    runnables: Sequence[Any], output_dir: OutputDir, history: bool, partition: object, safe_to_rerun: Any
 ) -> RunSettings:
     """Combine the arguments with the options of `ordeq-integrity run`, if that command started the program."""
     folder = ResultsFolder(output_dir)
+    safe = list(safe_to_rerun) if isinstance(safe_to_rerun, list | tuple | set) else [safe_to_rerun]
+    if not all(isinstance(each, str | Output) for each in safe):
+        raise DeclarationError('safe_to_rerun takes outputs or their names, as in safe_to_rerun=["sales"]')
     if launch := Launch.current():
         is_default = folder.is_default and not launch.output_dir
         folder = ResultsFolder(launch.output_dir or output_dir or launch.default_dir, is_default=is_default)
         history, partition = history and launch.history, launch.partition if partition is None else partition
-        safe_to_rerun = safe_to_rerun or launch.safe_to_rerun
+        safe += launch.safe_to_rerun
     names = {
         each if isinstance(each, str) else getattr(getattr(each, "func", each), "__name__", "") for each in runnables
     }
-    return RunSettings(
-        folder, history, partition_from(partition), launch, some(sorted(names), len(names)), safe_to_rerun
-    )
+    return RunSettings(folder, history, partition_from(partition), launch, some(sorted(names), len(names)), safe)
 
 
 def _plan(

@@ -4,7 +4,7 @@ import glob
 import inspect
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -79,12 +79,14 @@ class TableLocation:
         return bool(_ONE_TABLE_FILE.fullmatch(self.store)) or os.path.isdir(f"{self.store}/_delta_log")  # noqa: PTH112
 
 
-def stable_location(io: AnyIO) -> str | None:
+def stable_location(io: AnyIO, mask: Callable[[str], str] = str) -> str | None:
     """Return text that names where the IO's table is stored, or None if it is in memory or names no place.
 
-    The text is the same in every process and for every spelling of the place, and holds no credentials.
+    The text is the same in every process and for every spelling of the place, and holds no credentials. `mask`
+    changes the value of each field that chooses a part, such as a day, before it is hashed.
     """
     found = locations_of(io) or [location for inner in wrapped_by(io) for location in locations_of(inner)]
+    found = [replace(each, selectors=tuple((name, mask(value)) for name, value in each.selectors)) for each in found]
     return " + ".join(sorted({str(location) for location in found if location.store != IN_MEMORY})) or None
 
 

@@ -19,7 +19,7 @@ _PARTIAL_SETTING = re.compile(r"(?i)partition_?(by|cols|OverwriteMode)|predicate
 def write_mode(io: AnyIO) -> WriteMode:
     """Read the mode from the IO's fields, its save options and the defaults of its `save`."""
     settings, modes = _settings(io), _modes(io)
-    if any(map(_APPENDING.fullmatch, modes)):
+    if any(map(_APPENDING.fullmatch, modes)) or settings.get("append") is True:
         return "append"
     if any(map(_MERGING.fullmatch, modes)) or (not modes and settings.get("merge_on")):
         return "merge"
@@ -38,6 +38,10 @@ def accumulates(io: AnyIO) -> bool:
 
 def appends(io: AnyIO) -> bool:
     return write_mode(io) == "append"
+
+
+def merges(io: AnyIO) -> bool:
+    return write_mode(io) == "merge"
 
 
 def has_no_mode(io: AnyIO) -> bool:

@@ -72,7 +72,7 @@ def _after_failed_run(owed: Mapping[str, Any], out: Sequence[str]) -> str:
     again = f"run {owed['rerun']} again" if owed["rerun"] else "load those rows again"
     if outputs := owed["accumulating_outputs"]:
         listing = command_line("backlog", "--ready", *out)
-        again = f"{outputs[0]} appends or merges, so {again} only if `{listing}` lists it"
+        again = f"{outputs[0]} appends or merges, so {again} only if `{listing}` lists it, or with --safe-to-rerun"
     return f"the rows of {_partition(owed)} wait for a run that has not succeeded: {again}"
 
 

@@ -23,9 +23,8 @@ def partitions_after(
     runs. It may list none if no partition is later than the given one.
     """
     own = own or Partition(name=run.partition, first_run=run.id)
-    merged = set(run.saved_outputs).intersection(run.accumulating_outputs).difference(run.appending_outputs)
-    has_merged = merged and own.name and run.ended_at and not run.safe_to_rerun
-    others = [each for each in list_others(own) if each.name] if has_merged else []
+    merged = set(run.saved_outputs).intersection(run.merging_outputs).difference(run.safe_outputs)
+    others = [each for each in list_others(own) if each.name] if merged and own.name else []
     return [_own_partition_after(run, own), *_overwritten_by(run, merged, own, others)]
 
 
@@ -53,7 +52,8 @@ def _own_partition_after(run: Run, partition: Partition) -> Partition:
         # An unfinished run may still be refused, so it does not replace an earlier failure.
         failures = failures if run.ending == "unfinished" else _without_repeats(failures)
     has_run = partition.has_run or run.ending not in ("unfinished", "refused")
-    return replace(partition, failures=failures, saved=saved, has_run=has_run)
+    appended = sorted(set(run.appending_outputs).intersection(run.saved_outputs).union(partition.appended))
+    return replace(partition, failures=failures, saved=saved, appended=appended, has_run=has_run)
 
 
 def _overwritten_by(run: Run, merged: set[str], own: Partition, others: list[Partition]) -> Iterator[Partition]:
@@ -62,7 +62,6 @@ def _overwritten_by(run: Run, merged: set[str], own: Partition, others: list[Par
     ordered = in_load_order(list(by_name))
     for later in (by_name[name] for name in ordered[ordered.index(own.name) + 1 :]):
         if outputs := sorted(merged.intersection(later.saved)):
-            assert run.ended_at
             failure = Failure(
                 run_id=run.id,
                 ending="overwritten",
@@ -70,12 +69,12 @@ def _overwritten_by(run: Run, merged: set[str], own: Partition, others: list[Par
                 error=None,
                 outputs=outputs,
                 checks=[],
-                would_repeat_rows=not later.saved.keys().isdisjoint(run.appending_outputs),
+                would_repeat_rows=not later.saved.keys().isdisjoint({*run.appending_outputs} - {*run.safe_outputs}),
                 follows_good_run=True,
             )
             # Keep the run that first overwrote it, so that the reruns that follow are not reported as new problems.
             marks = (each for each in later.failures if (each.ending, each.outputs) == (failure.ending, outputs))
-            failure = replace(next(marks, failure), cleared_after=time_in_id(run.ended_at))
+            failure = replace(next(marks, failure), cleared_after=time_in_id(run.ended_at or run.started_at))
             yield replace(later, failures=_without_repeats([*later.failures, failure]))
 
 
@@ -111,7 +110,7 @@ def _remaining_failure(failure: Failure, good_run: Run, its_checks: list[str]) -
     if good_run.id < max(failure.run_id, failure.cleared_after):
         return failure
     if failure.outputs:
-        saved = set(good_run.outputs)
+        saved = {*good_run.outputs, *good_run.saved_outputs}
         unsaved = [each for each in failure.outputs if each not in saved]
         return replace(failure, outputs=unsaved) if unsaved else None
     is_same_pipeline = not set(failure.checks).isdisjoint(its_checks) if failure.checks else not its_checks

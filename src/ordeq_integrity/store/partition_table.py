@@ -13,7 +13,7 @@ from typing import Literal, Self
 
 from ordeq_integrity.store.decoding import DamagedFileError, decode, encode
 from ordeq_integrity.store.files import STATE, Files, concurrently
-from ordeq_integrity.store.partition_names import date_in
+from ordeq_integrity.store.partition_names import sortable_time
 
 _MOST_RECENT = 50
 _PAGE_SIZE = 500
@@ -28,7 +28,8 @@ class Failure:
     ending: Literal["stopped", "crashed", "unfinished", "overwritten"]
     ended_by: list[str]
     error: str | None
-    # The run's outputs that no later run has saved yet. A run without outputs lists its checks, as `module:name`.
+    # The run's outputs that no later run has saved yet: their names, or their ids if they were overwritten. A run
+    # without outputs lists its checks, as `module:name`.
     outputs: list[str]
     checks: list[str]
     # The number of rows that the run loaded, if it counted them, and the sum of each `measure` column.
@@ -53,8 +54,9 @@ class Partition:
     has_run: bool = False
     # A hash of each pipeline that has run it successfully.
     passed: list[str] = field(default_factory=list)
-    # The outputs that may keep this partition's rows, each with the first run that began to save it.
+    # The ids of its outputs, each with the first run that began to save it, and those that a run has appended to.
     saved: dict[str, str] = field(default_factory=dict)
+    appended: list[str] = field(default_factory=list)
 
     @property
     def would_repeat_rows(self) -> bool:
@@ -108,7 +110,7 @@ class PartitionTable:
     pages: list[_Page] = field(default_factory=list)
     # The pages that were replaced last. A run may still be reading them, so they are deleted at the next replacement.
     replaced: list[_Page] = field(default_factory=list)
-    # The latest date in any partition's name, as `date_in` gives it.
+    # The latest date in any partition's name, as `sortable_time` gives it.
     latest_date: str = ""
 
     @property
@@ -119,7 +121,7 @@ class PartitionTable:
 
     def may_have_later(self, partition: Partition) -> bool:
         """Return False for the newest partition, without reading any page."""
-        return partition.first_run < self.newest or date_in(partition.name) < self.latest_date
+        return partition.first_run < self.newest or sortable_time(partition.name) < self.latest_date
 
     def find(self, files: Files, name: str | None) -> Partition | None:
         found = [each for each in self.recent if each.name == name]
@@ -137,7 +139,7 @@ class PartitionTable:
         table = self._with_recent_in_pages(files) if len(self.recent) > _MOST_RECENT else self
         names = {each.name for each in changed}
         recent = [*(each for each in table.recent if each.name not in names), *changed]
-        return replace(table, recent=recent, latest_date=max([self.latest_date, *map(date_in, names)]))
+        return replace(table, recent=recent, latest_date=max([self.latest_date, *map(sortable_time, names)]))
 
     def _with_recent_in_pages(self, files: Files) -> Self:
         first_names = [page.first_name for page in self.pages]

@@ -75,7 +75,8 @@ class Recorder:
         self.run = replace(
             run, results=[*map(self._with_run_id, run.results)], check_nodes=[*map(self._with_run_id, run.check_nodes)]
         )
-        self._partition: Partition | None = None
+        # The run's partition as it was last recorded. None if the run names none.
+        self.partition: Partition | None = None
         self._order: PartitionOrder | None = None
         self._index = RunIndex()
         self._writes_latest_results = False
@@ -105,7 +106,7 @@ class Recorder:
     def _begin(self) -> None:
         self.folder.hide_from_git()
         self._index = self._add_to_index()
-        if own := self._partition:
+        if own := self.partition:
             self._order = PartitionOrder(own.first_run, is_newest=own.first_run == self._index.partitions.newest)
         run_files.write_run(self.folder, self.run)
         if self._becomes_latest:
@@ -114,20 +115,15 @@ class Recorder:
     def _add_to_index(self) -> RunIndex:
         files = self.folder.files
         index = update_index(self.folder, lambda index: index.with_run(files, self.run))
-        if self.run.kind == "pipeline":
-            self._partition = index.partitions.find(files, self.run.partition)
+        if self.run.kind == "pipeline" and self.run.partition is not None:
+            self.partition = index.partitions.find(files, self.run.partition)
         return index
 
-    def begin_saving(self, outputs: Iterable[str]) -> None:
-        """Record these outputs before they are saved, so that a retry knows about them even if this run is killed."""
-        self.run = replace(self.run, saved_outputs=sorted({*self.run.saved_outputs, *outputs}))
-        if self.partition_order:
+    def begin_saving(self, outputs: Iterable[str], *, write_now: bool) -> None:
+        """Note these outputs before they are saved. With `write_now`, a retry knows them even if this run is killed."""
+        self.run = replace(self.run, saved_outputs=[*self.run.saved_outputs, *outputs])
+        if write_now and self.partition_order:
             self._add_to_index()
-
-    def was_saved_before(self, output: str) -> bool:
-        """Return True if another run of this named partition has saved the output, or has begun to."""
-        saved = self._partition.saved if self._partition and self._partition.name else {}
-        return saved.get(output, self.run.id) != self.run.id
 
     def _delete_latest_copies(self) -> None:
         """Delete the copies of the previous run's files, so that nobody mistakes them for this run's."""

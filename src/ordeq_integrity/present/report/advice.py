@@ -68,8 +68,8 @@ def partition_actions(row: PartitionRow, folder: ResultsFolder) -> list[Action]:
     name, failure = row.status.partition, row.status.failure
     if row.would_repeat_rows:
         advice = (
-            "A rerun is not safe: a run may already have appended its rows. "
-            "Correct its outputs yourself, and then clear this failure:"
+            "A rerun is not safe: a run may already have appended its rows. Delete the rows that it wrote, and use "
+            "--safe-to-rerun. Or correct its outputs yourself, and then clear this failure:"
         )
         return [Action(advice, command(folder, "status", "--clear", "--partition", name or ""))]
     if failure:
