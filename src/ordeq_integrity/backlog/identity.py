@@ -56,8 +56,8 @@ class FoundTable(NamedTuple):
     # The run's outputs, by their names in `table`. Empty for a dry run.
     outputs: frozenset[str]
     other_tables: list[TableLedger]
-    # True if the ledger knows the table, an output or a check by another name than this run does.
-    is_renamed: bool = False
+    # True if the ledger knows the table, an output or a check by another name, or an output in another mode.
+    is_outdated: bool = False
 
 
 def check_labels(name: str, module: str | None, table: str) -> tuple[str, str, str]:
@@ -84,12 +84,12 @@ def best_match(stored: TableLedger, tables: RunTables) -> TableUse | None:
 
 def find_table(ledger: Ledger, use: TableUse, tables: RunTables, *, saves: bool) -> FoundTable:
     """Return the table's part of the ledger, with the current names of the table, its outputs and its checks."""
-    table, others, is_renamed = TableLedger(labels=tuple(sorted(use.labels))), [], False
+    table, others, is_outdated = TableLedger(labels=tuple(sorted(use.labels))), [], False
     for stored in ledger.tables:
         if best_match(stored, tables) is not use:
             others.append(stored)
             continue
-        is_renamed |= _has_new_label(use.labels, stored.labels)
+        is_outdated |= _has_new_label(use.labels, stored.labels)
         table = replace(
             table,
             outputs=table.outputs | stored.outputs,
@@ -112,11 +112,13 @@ def find_table(ledger: Ledger, use: TableUse, tables: RunTables, *, saves: bool)
         return entry if causes == entry.causes else replace(entry, causes=causes)
 
     entries = list(map(up_to_date, table.entries))
-    is_renamed |= entries != table.entries
-    is_renamed |= any(
-        _has_new_label(outputs[name].labels, table.outputs[name].labels) for name in written & table.outputs.keys()
-    )
-    return FoundTable(replace(table, outputs=outputs, entries=entries), written, others, is_renamed)
+    is_outdated |= entries != table.entries
+    is_outdated |= any(_has_changed(outputs[name], table.outputs[name]) for name in written & table.outputs.keys())
+    return FoundTable(replace(table, outputs=outputs, entries=entries), written, others, is_outdated)
+
+
+def _has_changed(output: OutputRecord, stored: OutputRecord) -> bool:
+    return _has_new_label(output.labels, stored.labels) or replace(output, labels=stored.labels) != stored
 
 
 def _has_new_label(labels: Iterable[str], stored: Sequence[str]) -> bool:

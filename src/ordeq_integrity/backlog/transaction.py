@@ -123,7 +123,7 @@ class BacklogTransaction:
         self._has_changes_to_commit |= any(draft.after.commit(draft.run) != draft.after for draft in drafts)
 
     def _is_changed(self, draft: "Draft") -> bool:
-        return draft.after != draft.before or _has_new_counts(draft) or self._find(draft.use).is_renamed
+        return draft.after != draft.before or _has_new_counts(draft) or self._find(draft.use).is_outdated
 
     def save_counts(self, drafts: Sequence["Draft"]) -> None:
         """Write only the counts and the known orphans. This is for a run that delivers nothing."""
