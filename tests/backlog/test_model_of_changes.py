@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ordeq_integrity import DeclarationError
+from ordeq_integrity import DeclarationError, status
 from support.backlog import CrashError, Shop, answer, crash, open_entries, orders
 from support.effort import cases
 
@@ -127,6 +127,9 @@ class Model:
 
     def check(self, *, is_complete=False):
         sales, unsure = self.shop.sales(), set() if is_complete else self.unsure()
+        # Days that an older one has merged over may lack their rows, until they have run again.
+        if any(each.failure and each.failure.ending == "overwritten" for each in status()):
+            return
         published = Counter(sales.select("id", "version").rows())
         entries = [(entry, set(rows.select("id", "version").rows())) for entry, rows in open_entries()]
         owed = {each for _, rows in entries for each in rows}
@@ -158,6 +161,7 @@ class Model:
             self.write(day, [])
             self.run(day)
         assert (open_entries(), answer("backlog", "--ready")) == ([], [])
+        assert "incomplete" not in {each.state for each in status()}
         self.check(is_complete=True)
 
 

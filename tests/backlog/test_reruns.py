@@ -310,6 +310,23 @@ def test_later_days_are_incomplete_after_an_earlier_day_has_merged(days, caplog)
     assert (shop.total(), command("status").status) == (3, 0)
 
 
+def test_a_failed_day_is_listed_with_the_days_that_it_will_overwrite():
+    shop = Shop("merge")
+    with pytest.raises(CrashError):
+        shop.run("d1", [(1, "A", 1)], before_save=crash)
+    shop.run("d2", [(1, "A", 2)])
+    assert ready() == ["d1", "d2"]
+
+
+def test_a_day_that_has_merged_is_not_advised_because_a_rerun_of_it_failed():
+    shop = Shop("merge")
+    for day in ("d1", "d2"):
+        shop.run(day, DAY_1)
+    with pytest.raises(CrashError):
+        shop.run("d1", before_save=crash)
+    assert (ready(), status()[0].state) == ([], "crashed")
+
+
 def test_a_merge_that_is_said_to_be_safe_marks_nothing():
     shop = Shop("merge")
     for day in ("d1", "d2", "d1"):
@@ -344,7 +361,6 @@ def test_days_in_any_order_give_the_total_of_days_in_order_whenever_status_says_
             shop.run(day, feed[day], **crashing)
         if all(each.state == "complete" for each in status()):
             assert shop.total() == total_in_order(each.partition for each in status())
-    for _ in range(2):
-        for day in ready():
-            shop.run(day)
+    for day in ready():
+        shop.run(day)
     assert (shop.total(), ready()) == (total_in_order(each.partition for each in status()), [])

@@ -1,7 +1,7 @@
 """Summarises what each check owes for each partition, and what will deliver it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal, localcontext
@@ -9,7 +9,7 @@ from decimal import Decimal, localcontext
 from ordeq_integrity.backlog.ledger import Cause, Entry, TableLedger
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.partition_names import in_load_order
-from ordeq_integrity.store.partitions import Partition, list_partitions
+from ordeq_integrity.store.partitions import list_partitions
 from ordeq_integrity.text import MOST_LISTED
 
 
@@ -54,25 +54,20 @@ def partitions_to_rerun(folder: ResultsFolder, owed: Sequence[Owed], only: str |
     """List the partitions whose rerun is safe and would help, in the order in which to run them."""
     by_name = {each.name: each for each in list_partitions(folder)}
     partitions = [by_name[name] for name in in_load_order(list(by_name))]
-    failed = (each.name for each in _failed_or_overwritten(partitions) if only in (None, each.name))
+    failed = (each.name for each in partitions if only in (None, each.name) and each.needs_rerun)
     repeating = {each.name for each in partitions if each.appended or each.would_repeat_rows}
     helpful = (each.rerun for each in owed if not (each.accumulating_outputs and each.rerun in repeating))
     names = {name for name in (*failed, *helpful) if name}
+    # Each rerun that merges will overwrite the later partitions, so those must follow it.
+    merged: set[str] = set()
+    for each in (each for each in partitions if each.name and only is None and not each.would_repeat_rows):
+        if each.name in names or not merged.isdisjoint(each.saved):
+            names.add(each.name or "")
+            merged.update(each.merges)
     # A partition cannot run while another one still has rows that were recalled to it.
     waiting = {each.partition for each in owed if each.rerun not in (None, each.partition)}
     position = {each.name: number for number, each in enumerate(partitions)}
     return sorted(names, key=lambda name: (name in waiting, position.get(name, -1), name))
-
-
-def _failed_or_overwritten(partitions: Sequence[Partition]) -> Iterator[Partition]:
-    """Also yield those that the rerun of an overwritten partition will overwrite in turn."""
-    overwritten: set[str] = set()
-    for each in (each for each in partitions if not each.would_repeat_rows):
-        if each.failures or not overwritten.isdisjoint(each.saved):
-            yield each
-        overwritten.update(
-            name for failure in each.failures if failure.ending == "overwritten" for name in failure.outputs
-        )
 
 
 def counted_once(entries: Sequence[Entry]) -> list[Entry]:

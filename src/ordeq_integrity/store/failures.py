@@ -53,7 +53,8 @@ def _own_partition_after(run: Run, partition: Partition) -> Partition:
         failures = failures if run.ending == "unfinished" else _without_repeats(failures)
     has_run = partition.has_run or run.ending not in ("unfinished", "refused")
     appended = sorted(set(run.appending_outputs).intersection(run.saved_outputs).union(partition.appended))
-    return replace(partition, failures=failures, saved=saved, appended=appended, has_run=has_run)
+    merges = sorted({*partition.merges, *run.merging_outputs} - {*run.safe_outputs})
+    return replace(partition, failures=failures, saved=saved, appended=appended, merges=merges, has_run=has_run)
 
 
 def _overwritten_by(run: Run, merged: set[str], own: Partition, others: list[Partition]) -> Iterator[Partition]:

@@ -57,6 +57,16 @@ class Partition:
     # The ids of its outputs, each with the first run that began to save it, and those that a run has appended to.
     saved: dict[str, str] = field(default_factory=dict)
     appended: list[str] = field(default_factory=list)
+    # The ids of the outputs that its runs merge into, apart from those that are safe to rerun.
+    merges: list[str] = field(default_factory=list)
+
+    @property
+    def needs_rerun(self) -> bool:
+        """A failed rerun does not count if the partition merges: its rows are there, and a merge can do harm."""
+        is_needed = (
+            each.ending == "overwritten" or not (each.follows_good_run and self.merges) for each in self.failures
+        )
+        return any(is_needed) and not self.would_repeat_rows
 
     @property
     def would_repeat_rows(self) -> bool:
