@@ -6,7 +6,9 @@ BIN := .venv/bin
 run: .venv/.installed
 	$(BIN)/python -m pipelines $(ARGS)
 
+# Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would otherwise compile the package again.
 test: .venv/.installed-test
+	$(BIN)/python -m compileall -q src catalog pipelines tests/support
 	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/.installed-test

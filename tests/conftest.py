@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -27,8 +28,11 @@ def _in_own_folder(tmp_path, monkeypatch):
 def project(tmp_path, monkeypatch):
     """A folder of modules that can be imported here, and run in other processes."""
     monkeypatch.syspath_prepend(tmp_path)
+    before = dict(sys.modules)
     yield Project(tmp_path)
     for name, module in list(sys.modules.items()):
+        if module is before.get(name):
+            continue
         places = [vars(module).get("__file__") or "", *vars(module).get("__path__", [])] if module else []
         if any(str(place).startswith(str(tmp_path)) for place in places):
             del sys.modules[name]
@@ -40,7 +44,10 @@ def java():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Spark's tests need Java, which is not installed")
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
     # On tables this small, Java's optimising compiler takes more time than it saves.
-    os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
+    options = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:ReservedCodeCacheSize=256m"]
+    # Much of the rest goes on verifying Spark's classes, and on page faults. Only Linux knows the last option.
+    options += ["-XX:-BytecodeVerificationRemote", "-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseTransparentHugePages"]
+    os.environ["JAVA_TOOL_OPTIONS"] = " ".join(options)
 
 
 @pytest.fixture(scope="session")
@@ -51,12 +58,17 @@ def spark(java, tmp_path_factory):
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.driver.host": "127.0.0.1",
+        "spark.driver.extraJavaOptions": "-Xms1g",
+        # By default each join takes megabytes, which fill the heap.
+        "spark.buffer.pageSize": "256k",
         "spark.sql.shuffle.partitions": "1",
         "spark.sql.adaptive.enabled": "false",
         "spark.sql.ui.explainMode": "simple",
         "spark.sql.ui.retainedExecutions": "1",
         "spark.sql.constraintPropagation.enabled": "false",
         "spark.broadcast.compress": "false",
+        "spark.shuffle.compress": "false",
+        "spark.sql.artifact.isolation.enabled": "false",
         "spark.sql.codegen.wholeStage": "false",
         "spark.sql.codegen.factoryMode": "NO_CODEGEN",
         "spark.python.sql.dataFrameDebugging.enabled": "false",
@@ -100,6 +112,12 @@ def engine(request):
 def _is_needless(item):
     engine = item.callspec.params.get("engine") if hasattr(item, "callspec") else None
     return engine in FURTHER_DATABASES and item.path.parent.name not in ("rules", "engines")
+
+
+def pytest_collection_finish():
+    # The libraries are millions of objects that stay to the end, so the garbage collector need not search them.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -4,6 +4,7 @@ Importing them takes most of a short command's time.
 """
 
 import atexit
+import gc
 import multiprocessing
 import os
 import runpy
@@ -20,8 +21,9 @@ _CAN_FORK = not pl.__version__.startswith("1.")
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
     [
-        *("jinja2", "ordeq_polars", "pytest", "rich.table", "sqlglot"),
-        *(f"ordeq_integrity.{name}" for name in ("cli", "cli.check_files", "pipeline.runner", "totals")),
+        *("filelock", "jinja2", "narwhals._polars.namespace", "ordeq_polars", "pydantic.type_adapter", "pytest"),
+        *("rich.console", "rich.table", "sqlglot", "xlsxwriter", "yaml"),
+        *(f"ordeq_integrity.{name}" for name in ("cli", "cli.check_files", "discover", "pipeline.runner", "totals")),
     ]
 )
 
@@ -51,6 +53,8 @@ def _path():
 
 
 def _main(arguments, folder, environment, path, streams):
+    # A garbage collection would write to every inherited object, and so copy the memory that holds it.
+    gc.freeze()
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
