@@ -2,8 +2,10 @@ import gc
 import os
 import shutil
 import sys
+from functools import cache
 
 import pytest
+import typer.main
 from hypothesis import HealthCheck, settings
 
 from support import mariadb as mariadb_server
@@ -22,6 +24,14 @@ def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for setting in (name for name in list(os.environ) if name.startswith("ORDEQ_INTEGRITY_")):
         monkeypatch.delenv(setting)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _commands_built_once():
+    """Typer builds every command's parser for each call, which takes longer than most commands do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(typer.main, "get_command", cache(typer.main.get_command))
+        yield
 
 
 @pytest.fixture
@@ -46,7 +56,7 @@ def java():
     # On tables this small, Java's optimising compiler takes more time than it saves.
     options = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:ReservedCodeCacheSize=256m"]
     # Much of the rest goes on verifying Spark's classes, and on page faults. Only Linux knows the last option.
-    options += ["-XX:-BytecodeVerificationRemote", "-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseTransparentHugePages"]
+    options += ["-XX:+IgnoreUnrecognizedVMOptions", "-Xverify:none", "-XX:+UseTransparentHugePages"]
     os.environ["JAVA_TOOL_OPTIONS"] = " ".join(options)
 
 
@@ -114,6 +124,13 @@ def _is_needless(item):
     return engine in FURTHER_DATABASES and item.path.parent.name not in ("rules", "engines")
 
 
+def _program_of(item):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else []
+    names = {*item.fixturenames, *(value.removeprefix("ibis-") for value in values if isinstance(value, str))}
+    names |= {mark.name for mark in item.iter_markers("spark")}
+    return next((each for each in ("spark", "browser", "mariadb", "postgres", "azure") if each in names), None)
+
+
 def pytest_collection_finish():
     # The libraries are millions of objects that stay to the end, so the garbage collector need not search them.
     gc.freeze()
@@ -124,6 +141,6 @@ def pytest_collection_finish():
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not _is_needless(item)]
     for item in items:
-        if item.get_closest_marker("spark"):
-            # One worker starts the JVM.
-            item.add_marker(pytest.mark.xdist_group("spark"))
+        if program := _program_of(item):
+            # The tests that need a program go to one worker, so that it starts once.
+            item.add_marker(pytest.mark.xdist_group(program))

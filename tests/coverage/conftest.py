@@ -2,9 +2,8 @@ import json
 from textwrap import dedent, indent
 
 import pytest
-from typer.testing import CliRunner
 
-from ordeq_integrity.cli import app
+from support.backlog import command
 
 HEADERS = {
     "orders": "order_id,product_id,store_id,kind,quantity",
@@ -16,7 +15,7 @@ HEADERS = {
 IOS = {
     "polars": "ordeq_polars.PolarsEagerCSV(path='{0}.csv')",
     "pandas": "ordeq_pandas.PandasCSV(path='{0}.csv')",
-    "duckdb": "ordeq_duckdb.DuckDBTable(table='{0}')",
+    "duckdb": "ordeq_duckdb.DuckDBTable(table='{0}', connection=duckdb.default_connection())",
     "spark": "ordeq_spark.SparkTempView(table='{0}')",
 }
 IMPORTS = """
@@ -34,13 +33,13 @@ class Shop:
         self.project = project
 
     def write(self, nodes, checks=(), engine="polars"):
-        catalog = [f"import ordeq_{engine}", *(f"{name} = {IOS[engine].format(name)}" for name in [*HEADERS, "out"])]
+        ios = [f"{name} = {IOS[engine].format(name)}" for name in [*HEADERS, "out"]]
         declared = [f"key_{number} = ForeignKey({check})" for number, check in enumerate(checks)]
         imports = "import narwhals as nw, polars as pl\nfrom catalog import *\nfrom shop import nodes\n"
         self.project.write(
             {f"{name}.csv": f"{header}\n" for name, header in HEADERS.items()}
             | {
-                "catalog.py": "\n".join(catalog),
+                "catalog.py": "\n".join([f"import duckdb, ordeq_{engine}", *ios]),
                 "shop/__init__.py": "",
                 "shop/nodes.py": IMPORTS + dedent(nodes),
                 "shop/checks.py": imports + "from ordeq_integrity import ForeignKey\n" + "\n".join(declared),
@@ -55,7 +54,7 @@ class Shop:
         return self.write(f"{dedent(above)}\n{head}\n{function}\n", checks, engine)
 
     def run(self, *arguments):
-        return CliRunner().invoke(app, ["coverage", "shop", *arguments], catch_exceptions=False)
+        return command("coverage", "shop", *arguments)
 
     def joins(self):
         return json.loads(self.run("--json").stdout)

@@ -195,7 +195,7 @@ def test_a_key_on_a_batch_does_not_cover_the_table_that_collects_batches(shop, s
 def test_one_paste_covers_a_join_whose_parent_is_a_join(shop):
     joins = shop.node(f"products = products.join(suppliers, on='supplier_id')\n{SALES}").joins()
     shop.project.write({"pasted.py": "\n".join(join["declaration"] for join in joins)})
-    assert shop.run("--checks", "pasted").exit_code == 0
+    assert shop.run("--checks", "pasted").status == 0
 
 
 def test_a_key_is_followed_through_a_long_pipeline(shop):

@@ -65,7 +65,7 @@ def test_a_wrong_module_is_an_error(project, module, message):
 
 
 def test_an_unread_join_fails(shop):
-    assert shop.node("orders.join(products, on=os.environ['KEY'])").run().exit_code == 1
+    assert shop.node("orders.join(products, on=os.environ['KEY'])").run().status == 1
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_mark_needs_a_reason_and_holds_for_its_own_line(shop, body, statuses):
 
 def test_a_marked_join_passes_and_shows_its_reason(shop):
     done = shop.node(f"{SALES}  {MARK}, only a sample").run()
-    assert done.exit_code == 0
+    assert done.status == 0
     assert "only a sample" in done.stdout
 
 

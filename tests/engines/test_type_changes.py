@@ -167,6 +167,7 @@ def test_the_number_of_queries_does_not_grow_with_the_columns(name, monkeypatch)
     assert queries(2) == queries(20)
 
 
+@pytest.mark.spark
 def test_spark_refuses_a_backlog_at_az_and_names_the_form_that_works(spark):
     files = SimpleNamespace(locate=lambda name: f"az://container/results/{name}")
     with pytest.raises(DeclarationError, match=r"abfss://CONTAINER@ACCOUNT\.dfs\.core\.windows\.net/FOLDER"):
