@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.projects import ROOT
+from support.shell import forking_command
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -38,9 +39,10 @@ def run_shell(blocks):
     script = "\n".join(block for block in blocks if not re.search(r"\bmake |pip install", block))
     script = re.sub(r"(?m)^(.*?) +# exits with (\d)$", r"status=0; \1 || status=$?; test $status = \2", script)
     strict = "set -eo pipefail; trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n"
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "NO_PROXY": "127.0.0.1"}
-    done = subprocess.run(["bash", "-xc", strict + script], env=environment, capture_output=True, text=True)
+    with forking_command() as folder:
+        path = os.pathsep.join([folder, str(Path(sys.executable).parent), os.environ["PATH"]])
+        environment = os.environ | {"PATH": path, "NO_PROXY": "127.0.0.1"}
+        done = subprocess.run(["bash", "-xc", strict + script], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     assert "Traceback" not in done.stderr
     return done.stdout

@@ -4,45 +4,57 @@ Importing them takes most of a short command's time.
 """
 
 import atexit
-import gc
 import multiprocessing
 import os
 import runpy
 import subprocess
 import sys
 from functools import cache
+from multiprocessing import forkserver
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 
 import polars as pl
+import pytest
 
 # Polars 1 starts its threads on import, and then hangs in a forked process.
 _CAN_FORK = not pl.__version__.startswith("1.")
+_STARTING = Lock()
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(
-    [
-        *("filelock", "jinja2", "narwhals._polars.namespace", "ordeq_polars", "pydantic.type_adapter", "pytest"),
-        *("rich.console", "rich.table", "sqlglot", "xlsxwriter", "yaml"),
-        *(f"ordeq_integrity.{name}" for name in ("cli", "cli.check_files", "discover", "pipeline.runner", "totals")),
-    ]
-)
+_PROCESSES.set_forkserver_preload(["support.preloaded"])
 
 
-def run_python(arguments, folder):
+def run_python(arguments, folder, environment=None):
     """Do what `subprocess.run` does for `python -m MODULE ...` or `python SCRIPT ...`, with its output as text."""
+    environment = environment or dict(os.environ)
     if not _CAN_FORK:
-        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]))
-        options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": path}, "capture_output": True, "text": True}
+        path = _with_support()
+        options = {"cwd": folder, "env": environment | {"PYTHONPATH": path}, "capture_output": True, "text": True}
         return subprocess.run([sys.executable, *arguments], check=False, **options)
+    with _STARTING:
+        _start_server()
     with TemporaryDirectory() as temporary:
         streams = [Path(temporary, name) for name in ("stdout", "stderr")]
-        process = _PROCESSES.Process(target=_main, args=(arguments, folder, dict(os.environ), _path(), streams))
+        process = _PROCESSES.Process(target=_main, args=(arguments, folder, environment, _path(), streams))
         process.start()
         try:
             process.join()
         finally:
             process.kill()
         return subprocess.CompletedProcess(arguments, process.exitcode, *(each.read_text() for each in streams))
+
+
+def _with_support():
+    """Return a PYTHONPATH on which this package is found."""
+    return os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]))
+
+
+@cache
+def _start_server():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", _with_support())
+        forkserver.ensure_running()
 
 
 @cache
@@ -53,8 +65,6 @@ def _path():
 
 
 def _main(arguments, folder, environment, path, streams):
-    # A garbage collection would write to every inherited object, and so copy the memory that holds it.
-    gc.freeze()
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
