@@ -8,6 +8,7 @@ import pytest
 import typer.main
 from hypothesis import HealthCheck, settings
 
+from ordeq_integrity.planning import naming
 from support import mariadb as mariadb_server
 from support.engines import Engine
 from support.postgres import find_programs, running
@@ -135,6 +136,9 @@ def pytest_collection_finish():
     # The libraries are millions of objects that stay to the end, so the garbage collector need not search them.
     gc.freeze()
     gc.set_threshold(50_000)
+    # Nor need each run search them for the names of the user's tables.
+    packages = (module for name, module in list(sys.modules.items()) if "." not in name)
+    naming._LIBRARIES.update(each.__name__ for each in packages if "site-packages" in repr(each))
 
 
 @pytest.hookimpl(tryfirst=True)
