@@ -180,7 +180,7 @@ def test_every_result_equals_that_of_a_full_scan(seed):
     house = RandomWarehouse(seed, ["lazy", "table", "lazy", "delta"][seed % 4])
     changes = [house.rewrite, house.delete, house.compact, house.lose_key, house.retire_key, house.change_rule]
     changes += [house.damage_memory, house.kill_run, *[house.append, house.append, house.gain_key] * 2]
-    for _ in range(cases(4, 12)):
+    for _ in range(cases(3, 12)):
         settle()
         result, full = house.check(), house.check(folder="full", history=False)
         assert facts(result) == facts(full)

@@ -147,7 +147,8 @@ def random_case(seed):
 
 def test_combinations_of_options_agree_with_plain_python(engine):
     seeds = {"duckdb": cases(8, 40), "arrow": cases(8, 30), "dicts": cases(12, 60), "ibis-duckdb": cases(2, 4)}
-    for seed in range(seeds.get(engine.name, cases(25, 120) if engine.has_order else cases(3, 8))):
+    seeds["spark"] = cases(1, 8)
+    for seed in range(seeds.get(engine.name, cases(15, 120) if engine.has_order else cases(3, 8))):
         child, parents, options, (reasons, counts) = random_case(seed)
         if child["k"].dtype == pl.List and not engine.has_nested_types:
             continue

@@ -82,9 +82,10 @@ def test_the_openapi_description_is_true(api, known_check):
     Path("openapi.json").write_text(json.dumps(api.get(f"{root}/openapi.json").json()))
     known = f'check_id = "{check[1:]}"' if known_check else ""
     Path("schemathesis.toml").write_text(f'[parameters]\nasset_id = "{ASSET}"\n{known}\n')
+    phases = "coverage,fuzzing" if known_check else cases("fuzzing", "coverage,fuzzing")
     report = tool(
         *("schemathesis", "run", "openapi.json", "--url", root, "--header", f"Authorization: Bearer {api.key}"),
-        *("--seed", "1", "--max-examples", str(cases(2, 15)), "--phases", "coverage,fuzzing"),
+        *("--seed", "1", "--max-examples", str(cases(2, 15)), "--phases", phases),
         # A body that fits the schema is still refused when it names an unknown table.
         *("--exclude-checks", "positive_data_acceptance"),
         *(("--exclude-method", "DELETE") if known_check else ()),

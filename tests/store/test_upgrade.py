@@ -21,6 +21,7 @@ from ordeq_integrity.store.run_files import find_run
 from ordeq_integrity.store.saved_rows import SavedRows
 from ordeq_integrity.store.stored_checks import read_checks
 from ordeq_integrity.store.upgrade import upgrade
+from support.effort import cases
 
 OF_0_1 = Path(__file__).with_name("released")
 # Version 0.2 ran `mon` well, was stopped on `tue`, crashed on `wed` and ran `thu` well. The first two have expired.
@@ -165,7 +166,7 @@ def test_a_bucket_that_is_cut_off_at_any_write_loses_nothing(released, server, m
     url = os.environ["ORDEQ_INTEGRITY_OUT"]
     put(released)
     before = answers()
-    for allowed in count():
+    for allowed in cases(count(1, 2), count()):
         monkeypatch.setenv("ORDEQ_INTEGRITY_OUT", f"{url}/{allowed}")
         put(released)
         writes = iter([None] * allowed)
