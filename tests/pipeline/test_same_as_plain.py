@@ -252,7 +252,9 @@ def test_ctrl_c_in_a_duckdb_scan_stops_the_run(project):
         from ordeq import Input, node
         from ordeq_integrity import ForeignKey, run
         database = duckdb.connect()
-        child = Input(database.sql("select range % 5 a, (range % 5)::double b from range(600000000)"))
+        # In parts, because DuckDB may finish the part that it is reading before it stops.
+        part = "select range % 5 a, (range % 5)::double b from range(30000000)"
+        child = Input(database.sql(" union all ".join([part] * 20)))
         parent = Input(database.sql("select range k from range(5)"))
         signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
