@@ -18,6 +18,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# The default is 700 new objects between two garbage collections.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
@@ -135,7 +137,6 @@ def _program_of(item):
 def pytest_collection_finish():
     # The libraries are millions of objects that stay to the end, so the garbage collector need not search them.
     gc.freeze()
-    gc.set_threshold(50_000)
     # Nor need each run search them for the names of the user's tables.
     packages = (module for name, module in list(sys.modules.items()) if "." not in name)
     naming._LIBRARIES.update(each.__name__ for each in packages if "site-packages" in repr(each))
