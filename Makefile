@@ -7,9 +7,10 @@ run: .venv/.installed
 	$(BIN)/python -m pipelines $(ARGS)
 
 # Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would otherwise compile the package again.
+# Tests spend a tenth of their time waiting for servers and time limits, so a third worker keeps two cores busy.
 test: .venv/.installed-test
 	$(BIN)/python -m compileall -q src catalog pipelines tests/support
-	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist loadgroup $(ARGS)
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check
