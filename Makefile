@@ -31,7 +31,7 @@ test-oldest: .venv/.installed-test
 		-e '.[pandas,duckdb,spark,ibis,server,discover,cloud,lake,notify,test-tools]'
 	.venv/oldest/bin/pytest -q -n 2 $(OLDEST_ORDEQ_TESTS)
 	$(BIN)/uv pip install -q --python .venv/oldest ordeq==1.4.2
-	.venv/oldest/bin/pytest -q -n 2 -m 'not spark' -k 'not postgres and not mariadb' $(or $(ARGS),$(OLDEST_TESTS))
+	.venv/oldest/bin/pytest -q -n 2 --all-engines -m 'not spark' -k 'not postgres and not mariadb' $(or $(ARGS),$(OLDEST_TESTS))
 
 # The code in docs/schedulers.md, on each real scheduler in an environment of its own.
 SCHEDULERS := 'airflow apache-airflow>=3.3' 'dagster dagster>=1.13'

@@ -2,7 +2,9 @@ import gc
 import os
 import shutil
 import sys
+from collections import defaultdict
 from functools import cache
+from zlib import crc32
 
 import pytest
 import typer.main
@@ -10,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from ordeq_integrity.planning import naming
 from support import mariadb as mariadb_server
+from support.effort import cases
 from support.engines import Engine
 from support.postgres import find_programs, running
 from support.projects import Project
@@ -112,6 +115,9 @@ def mariadb():
 IN_PROCESS = ["polars", "lazy", "pandas", "duckdb", "arrow", "dicts", "ibis-duckdb"]
 # These run the tests of rules and engines only, as the rest of a run is the same on each database.
 FURTHER_DATABASES = ["ibis-sqlite", "ibis-mariadb"]
+# Without `--all-engines`, a case runs on only one of its slow engines. This maps a folder to the parameter naming them.
+SLOW = ["duckdb", "ibis-duckdb", *FURTHER_DATABASES, "ibis-postgres", "spark", "s3", "azure"]
+ENGINE_PARAMETERS = dict.fromkeys(["backlog", "engines", "pipeline", "rules"], "engine") | {"store": "server"}
 
 
 @pytest.fixture(
@@ -122,16 +128,47 @@ def engine(request):
     return Engine(request.param, server and request.getfixturevalue(server))
 
 
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
 def _is_needless(item):
-    engine = item.callspec.params.get("engine") if hasattr(item, "callspec") else None
+    engine = _parameters(item).get("engine")
     return engine in FURTHER_DATABASES and item.path.parent.name not in ("rules", "engines")
 
 
+def _left_to_all_engines(items):
+    """Return the tests that only `--all-engines` runs: for each case, those on all slow engines but one.
+
+    The case's name chooses that one. So the choice is the same in every run, whichever other tests there are.
+    """
+    repeats = defaultdict(list)
+    for item in items:
+        engine = _parameters(item).get(ENGINE_PARAMETERS.get(item.path.parent.name))
+        if engine in SLOW and not item.get_closest_marker("all_engines"):
+            case = item.callspec.id.replace(engine, "", 1)
+            repeats[f"{item.path.name} {item.originalname} {case}"].append(item)
+    for case, tests in repeats.items():
+        del tests[crc32(case.encode()) % len(tests)]
+    return {item for tests in repeats.values() for item in tests}
+
+
 def _program_of(item):
-    values = item.callspec.params.values() if hasattr(item, "callspec") else []
+    values = _parameters(item).values()
     names = {*item.fixturenames, *(value.removeprefix("ibis-") for value in values if isinstance(value, str))}
     names |= {mark.name for mark in item.iter_markers("spark")}
     return next((each for each in ("spark", "browser", "mariadb", "postgres", "azure") if each in names), None)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-engines", action="store_true", default=cases(False, True), help="run each case on every engine"
+    )
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.getoption("all_engines"):
+        terminalreporter.line("Most cases ran on only one of the slow engines. For all of them, give --all-engines.")
 
 
 def pytest_collection_finish():
@@ -143,8 +180,12 @@ def pytest_collection_finish():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if not _is_needless(item)]
+    if not config.getoption("all_engines"):
+        left = _left_to_all_engines(items)
+        config.hook.pytest_deselected(items=[item for item in items if item in left])
+        items[:] = [item for item in items if item not in left]
     for item in items:
         if program := _program_of(item):
             # The tests that need a program go to one worker, so that it starts once.

@@ -71,6 +71,8 @@ CHANGED = {
 }
 
 
+# So that `make test` stores and reads back rows on each engine.
+@pytest.mark.all_engines
 def test_a_type_of_the_same_kind_or_an_empty_column_keeps_every_value(engine):
     owed, today = (row(side, {name: pair[side] for name, pair in FITTING.items()}) for side in (0, 1))
     both = appended(engine(today), engine(owed.select(reversed(owed.columns))))
