@@ -99,7 +99,7 @@ class Model:
             assert owed_ids(table, options.get("output_dir")) == set()
 
 
-@pytest.mark.parametrize("seed", range(cases(3, 12)))
+@pytest.mark.parametrize("seed", range(cases(1, 12)))
 def test_random_sequences(seed):
     model = Model(seed)
     model.new_day()

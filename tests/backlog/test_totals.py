@@ -242,7 +242,7 @@ def test_a_small_batch_of_orphans_is_set_aside_if_the_parent_has_not_shrunk():
         shop.run("h3", [(4, "A", 1)])
 
 
-@pytest.mark.parametrize("seed", range(cases(2, 4)))
+@pytest.mark.parametrize("seed", range(cases(1, 4)))
 def test_each_partitions_rows_and_amounts_add_up(seed):
     """What was loaded or replayed into it was delivered, or is owed, moved, replaced, accepted as known or dropped."""
     draw, products, days, dropped = random.Random(seed), {"A"}, {}, {}

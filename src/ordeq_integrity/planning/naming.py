@@ -20,7 +20,13 @@ from ordeq_integrity.files import table_name
 from ordeq_integrity.planning.same_data import point_alike
 from ordeq_integrity.result import Result
 
-_LIBRARIES = {"duckdb", "narwhals", "numpy", "pandas", "polars", "pyarrow", "pyspark", *sys.stdlib_module_names}
+# Large packages that hold none of the user's variables. Searching them would take most of a small run's time.
+_LIBRARIES = {
+    *("duckdb", "ibis", "narwhals", "numpy", "pandas", "polars", "pyarrow", "pyiceberg", "pyspark"),
+    *("botocore", "cryptography", "psycopg", "py4j", "requests", "sqlalchemy", "sqlglot", "urllib3"),
+    *("chardet", "fastapi", "jinja2", "ordeq_integrity", "pydantic", "rich", "typer", "xlsxwriter"),
+    *sys.stdlib_module_names,
+}
 
 
 class Variable(NamedTuple):
