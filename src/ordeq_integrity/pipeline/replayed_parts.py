@@ -28,7 +28,7 @@ class ReplayedParts:
         self._tables, self._recorder, self._backlog = tables, recorder, backlog
 
     def before_save(self, step: Step, saving: Mapping[AnyIO, Any], sources: Mapping[CheckedTable, Source]) -> None:
-        """Raise `DeclarationError` for an unsafe save. The replayed rows go back first, so that a retry succeeds."""
+        """Raise `DeclarationError` for an unsafe save. The replayed rows go back first, so a retry is without them."""
         children = [sources[child] for child in self._with_replayed_rows(step)]
         for io in filter(self._graph.is_published, saving) if children else ():
             columns = self._tables.shared_partition_columns(io)

@@ -121,7 +121,8 @@ class Recorder:
 
     def begin_saving(self, outputs: Iterable[str], *, write_now: bool) -> None:
         """Note these outputs before they are saved. With `write_now`, a retry knows them even if this run is killed."""
-        self.run = replace(self.run, saved_outputs=[*self.run.saved_outputs, *outputs])
+        if self.run.partition is not None:
+            self.run = replace(self.run, saved_outputs=[*self.run.saved_outputs, *outputs])
         if write_now and self.partition_order:
             self._add_to_index()
 
