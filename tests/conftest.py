@@ -171,8 +171,15 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.line("Most cases ran on only one of the slow engines. For all of them, give --all-engines.")
 
 
-def pytest_collection_finish():
-    # The libraries are millions of objects that stay to the end, so the garbage collector need not search them.
+def pytest_runtest_setup():
+    _set_libraries_aside(len(sys.modules) // 50)
+
+
+@cache
+def _set_libraries_aside(_fifties_of_modules):
+    """Spare later tests the cost of the libraries imported so far. It runs again when there are many more."""
+    # They are millions of objects that stay to the end, so the garbage collector need not search them.
+    gc.collect()
     gc.freeze()
     # Nor need each run search them for the names of the user's tables.
     packages = (module for name, module in list(sys.modules.items()) if "." not in name)

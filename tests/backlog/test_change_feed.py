@@ -13,7 +13,7 @@ from ordeq_integrity import ForeignKey, run
 from support.backlog import CrashError, answer, open_entries, orders
 from support.effort import cases
 
-DAYS = cases(15, 30)
+DAYS = cases(11, 30)
 
 
 @dataclass(frozen=True)

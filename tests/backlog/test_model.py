@@ -111,7 +111,7 @@ def test_random_sequences(seed):
         model.crashing_run,
         model.simultaneous_runs,
     ]
-    for step in model.draw.choices(steps, weights=[3, 4, 1, 2, 2, 2], k=14):
+    for step in model.draw.choices(steps, weights=[3, 4, 1, 2, 2, 2], k=cases(7, 14)):
         step()
         model.check()
     model.check_that_all_arrives()

@@ -342,7 +342,7 @@ def test_a_later_day_that_merged_first_is_incomplete_even_if_it_ends_last():
     assert (shop.total(), ready()) == (1, ["d2"])
 
 
-@pytest.mark.parametrize("seed", range(cases(4, 40)))
+@pytest.mark.parametrize("seed", range(cases(2, 40)))
 def test_days_in_any_order_give_the_total_of_days_in_order_whenever_status_says_complete(seed):
     draw, mode = random.Random(seed), ("merge", "append")[seed % 2]
     shop, feed = Shop(mode, where="op != 'D'"), {}

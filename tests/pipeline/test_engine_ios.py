@@ -8,6 +8,7 @@ from ordeq_pandas import PandasCSV
 from ordeq_polars import PolarsEagerCSV, PolarsLazyCSV, PolarsLazyParquet
 
 from ordeq_integrity import ForeignKey, IntegrityError, Table, run
+from support.effort import cases
 from support.pipelines import csv, passing_on, saved_orphans
 
 
@@ -30,7 +31,7 @@ def test_spark_joins_and_writes_the_orphans_across_executor_processes(java, proj
         from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, run
 
         spark = (
-            SparkSession.builder.master("local-cluster[2,1,1024]")
+            SparkSession.builder.master("local-cluster[EXECUTORS,1,1024]")
             .config(map={"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false"})
             .config(map={"spark.sql.shuffle.partitions": "2", "spark.driver.maxResultSize": "2m"})
             .getOrCreate()
@@ -43,6 +44,7 @@ def test_spark_joins_and_writes_the_orphans_across_executor_processes(java, proj
         except IntegrityError as error:
             print(error.results[0].orphan_key_count, error.results[0].error)
     """
+    program = program.replace("EXECUTORS", str(cases(1, 2)))
     project.write({"cluster.py": program.replace("OUTPUT", repr(str(project.folder / "bad")))})
     done = project.python("cluster.py")
     assert done.stdout.strip() == "300000 None", done.stderr[-3000:]

@@ -84,7 +84,7 @@ def assert_no_set_aside_row_in_an_output(graph, pairs, results):
 @pytest.mark.parametrize("first", range(0, cases(50, 400), 50))
 def test_random_graphs(first):
     outcomes = set()
-    for seed in range(first, first + 50):
+    for seed in range(first, first + cases(25, 50)):
         try:
             outcomes.add(outcome(seed))
         except Exception as error:
