@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 from collections import defaultdict
+from contextlib import closing
 from functools import cache
 from zlib import crc32
 
@@ -16,6 +17,7 @@ from support.effort import cases
 from support.engines import Engine
 from support.postgres import find_programs, running
 from support.projects import Project
+from support.spark import SparkSessions
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -55,45 +57,16 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def java():
+def spark_sessions(tmp_path_factory):
     if not shutil.which("java"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Spark's tests need Java, which is not installed")
-    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
-    # On tables this small, Java's optimising compiler takes more time than it saves.
-    options = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:ReservedCodeCacheSize=256m"]
-    # Much of the rest goes on verifying Spark's classes, and on page faults. Only Linux knows the last option.
-    options += ["-XX:+IgnoreUnrecognizedVMOptions", "-Xverify:none", "-XX:+UseTransparentHugePages"]
-    os.environ["JAVA_TOOL_OPTIONS"] = " ".join(options)
+    with closing(SparkSessions(tmp_path_factory.mktemp("spark"))) as sessions:
+        yield sessions
 
 
-@pytest.fixture(scope="session")
-def spark(java, tmp_path_factory):
-    from pyspark.sql import SparkSession
-
-    options = {
-        "spark.ui.enabled": "false",
-        "spark.ui.showConsoleProgress": "false",
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.extraJavaOptions": "-Xms1g",
-        # By default each join takes megabytes, which fill the heap.
-        "spark.buffer.pageSize": "256k",
-        "spark.sql.shuffle.partitions": "1",
-        "spark.sql.adaptive.enabled": "false",
-        "spark.sql.ui.explainMode": "simple",
-        "spark.sql.ui.retainedExecutions": "1",
-        "spark.sql.constraintPropagation.enabled": "false",
-        "spark.broadcast.compress": "false",
-        "spark.shuffle.compress": "false",
-        "spark.sql.artifact.isolation.enabled": "false",
-        "spark.sql.codegen.wholeStage": "false",
-        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
-        "spark.python.sql.dataFrameDebugging.enabled": "false",
-        "spark.sql.session.timeZone": "UTC",
-        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
-    }
-    session = SparkSession.builder.master("local[1]").config(map=options).getOrCreate()
-    yield session
-    session.stop()
+@pytest.fixture
+def spark(spark_sessions):
+    return spark_sessions.on("local[1]")
 
 
 @pytest.fixture(scope="session")
@@ -164,6 +137,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all-engines", action="store_true", default=cases(False, True), help="run each case on every engine"
     )
+
+
+def pytest_configure():
+    """Keep the tests' folders in memory if there is room. `THOROUGH=1` uses the disk."""
+    memory = "/dev/shm"
+    if cases(True, False) and os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 2e9:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", memory)
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -165,7 +165,7 @@ class Model:
         self.check(is_complete=True)
 
 
-@pytest.mark.parametrize("seed", range(cases(3, 12)))
+@pytest.mark.parametrize("seed", range(cases(1, 12)))
 def test_random_months(seed):
     model = Model(seed)
     model.new_day()

@@ -2,7 +2,7 @@
 
 import polars as pl
 import pytest
-from ordeq import IO
+from ordeq import IO, Input
 from ordeq_duckdb import DuckDBCSV
 from ordeq_pandas import PandasCSV
 from ordeq_polars import PolarsEagerCSV, PolarsLazyCSV, PolarsLazyParquet
@@ -23,29 +23,18 @@ def test_orphans_are_saved_by_default_and_to_any_polars_output(kind):
 
 
 @pytest.mark.spark
-def test_spark_joins_and_writes_the_orphans_across_executor_processes(java, project):
-    program = """
-        from ordeq import Input, node
-        from ordeq_spark import SparkCSV
-        from pyspark.sql import SparkSession
-        from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, run
+def test_spark_joins_and_writes_the_orphans_across_executor_processes(spark_sessions, tmp_path):
+    from ordeq_spark import SparkCSV
 
-        spark = (
-            SparkSession.builder.master("local-cluster[EXECUTORS,1,1024]")
-            .config(map={"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false"})
-            .config(map={"spark.sql.shuffle.partitions": "2", "spark.driver.maxResultSize": "2m"})
-            .getOrCreate()
-        )
-        orders = Input(spark.range(0, 400_000, 1, 4).selectExpr("id as k", "sha2(string(id), 256) as note"))
-        products = Input(spark.range(100_000).selectExpr("id as k"))
-        key = ForeignKey(orders, products, on="k", orphans=SparkCSV(path=OUTPUT))
-        try:
-            run(node(lambda orders: print("ran"), inputs=orders), checks=key)
-        except IntegrityError as error:
-            print(error.results[0].orphan_key_count, error.results[0].error)
-    """
-    program = program.replace("EXECUTORS", str(cases(1, 2)))
-    project.write({"cluster.py": program.replace("OUTPUT", repr(str(project.folder / "bad")))})
-    done = project.python("cluster.py")
-    assert done.stdout.strip() == "300000 None", done.stderr[-3000:]
+    defaults = {"adaptive.enabled": "true", "codegen.wholeStage": "true", "codegen.factoryMode": "FALLBACK"}
+    options = {f"spark.sql.{name}": value for name, value in defaults.items()}
+    options |= {"spark.sql.shuffle.partitions": "2", "spark.driver.maxResultSize": "2m"}
+    spark = spark_sessions.on(f"local-cluster[{cases(1, 2)},1,1024]", options)
+    orders = Input(spark.range(0, 400_000, 1, 4).selectExpr("id as k", "sha2(string(id), 256) as note"))
+    products = Input(spark.range(100_000).selectExpr("id as k"))
+    key = ForeignKey(orders, products, on="k", orphans=SparkCSV(path=str(tmp_path / "bad")))
+    with pytest.raises(IntegrityError) as stop:
+        run(passing_on(orders, IO(), received := []), checks=key)
+    result = stop.value.results[0]
+    assert (result.orphan_key_count, result.error, received) == (300_000, None, [])
     assert pl.read_csv("bad/*.csv", has_header=False).height == 300_000
