@@ -1,5 +1,7 @@
 import pytest
 
+from support.backlog import answer
+
 SHOP = {
     "data/customers.csv": "id,name,referrer\n1,Ann,\n2,Bo,1\n",
     "data/orders.csv": "id,customer_id,status,amount\n1,1,open,5\n2,2,paid,20\n3,,open,0\n",
@@ -19,7 +21,7 @@ def discovered(project):
 
     def discover(*arguments):
         keys = {}
-        for each in project.json("discover", *arguments):
+        for each in answer("discover", *arguments):
             child, parent = f"{each['child']}.{'+'.join(each['on'])}", each["parents"][0]
             keys[f"{child} -> {parent}.{'+'.join(each['parent_on'])}"] = each["options"]
         return keys

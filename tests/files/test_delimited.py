@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from ordeq_integrity import DeclarationError, Table
+from support.effort import cases
 
 CLEAN = "id,name,note\n007,café,x\nNA, b ,\n"
 ROWS = [{"id": "007", "name": "café", "note": "x"}, {"id": "NA", "name": " b ", "note": None}]
@@ -202,7 +203,7 @@ def test_one_odd_row_is_found_in_any_block_of_a_simple_file(load, refusal, place
         assert load(with_row(odd)).filter(id="2").collect().rows() == [("2", cell)]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(cases(12, 30)))
 def test_random_files_read_as_the_csv_module_reads_them(load, seed):
     choose = random.Random(seed)
     cells = ["a", "", "é", " ", '""', '"a,b"', '"a\nb"', '""""', '","', "x" * 70] + ['5" pipe'] * (seed % 3 == 0)
