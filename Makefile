@@ -8,10 +8,9 @@ run: .venv/.installed
 
 # Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would otherwise compile the package again.
 # Loading other plugins would make pytest rewrite their whole packages, in each worker.
-# Tests spend a tenth of their time waiting for servers and time limits, so a third worker keeps two cores busy.
 test: .venv/.installed-test
 	$(BIN)/python -m compileall -q src catalog pipelines tests/support
-	$(BIN)/pytest -q --disable-plugin-autoload -p xdist.plugin -p pytest_timeout -n 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -q --disable-plugin-autoload -p xdist.plugin -p pytest_timeout -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check

@@ -139,11 +139,17 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_configure():
-    """Keep the tests' folders in memory if there is room. `THOROUGH=1` uses the disk."""
-    memory = "/dev/shm"
-    if cases(True, False) and os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 2e9:
+def pytest_configure(config):
+    """Make the usual run quick on Linux. `THOROUGH=1` uses the disk and every core, as a user's run does."""
+    if sys.platform != "linux" or cases(False, True):
+        return
+    if os.access(memory := "/dev/shm", os.W_OK) and shutil.disk_usage(memory).free > 2e9:
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", memory)
+    if worker := getattr(config, "workerinput", None):
+        # On tables this small, waking a thread on another core takes longer than the query. Polars still gets two.
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {cores[int(worker["workerid"].removeprefix("gw")) % len(cores)]})
+        os.environ.setdefault("POLARS_MAX_THREADS", "2")
 
 
 def pytest_terminal_summary(terminalreporter, config):
