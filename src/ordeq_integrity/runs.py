@@ -2,11 +2,13 @@
 
 import os
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from ordeq_integrity.result import Result, as_json
+from ordeq_integrity.identity.partition import Partition
+from ordeq_integrity.identity.table_id import SaveMode, TableId
+from ordeq_integrity.result import Result
 
 # A run is `unfinished` while it runs, and stays so if it is killed. A `refused` run ended before any node ran.
 Ending = Literal["unfinished", "passed", "stopped", "crashed", "refused"]
@@ -29,25 +31,37 @@ def time_of_run(run_id: str) -> datetime:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RunOutput:
+    """An output of a run, or a node that saves no IO and so must write by itself."""
+
+    table: TableId
+    mode: SaveMode = "unknown"
+    # True if the user has named it in `safe_to_rerun`.
+    is_safe_to_rerun: bool = False
+    # The first run that began to save it, if any.
+    saved_by: str | None = None
+    # True if the run has changed the backlog of this output in a way that later partitions have not seen.
+    outdates_later_partitions: bool = False
+
+    @property
+    def may_overwrite_later_partitions(self) -> bool:
+        return self.mode == "merge" and not self.is_safe_to_rerun
+
+
+@dataclass(frozen=True, kw_only=True)
 class Run:
     id: str
     # `pipeline` is a run that saves outputs. `command` and `server` only check tables.
     kind: Literal["pipeline", "command", "server"]
-    partition: str | None = None
+    partition: Partition | None = None
     started_at: datetime
     ended_at: datetime | None = None
     ending: Ending = "unfinished"
     # The checks or check node that stopped it, or the node in which it crashed.
     ended_by: list[str] = field(default_factory=list)
     error: str | None = None
-    # Labels of the outputs that it plans to save. Its failure is cleared when later runs have saved all of them.
-    outputs: list[str] = field(default_factory=list)
-    # The next four hold ids of outputs: those that append, those that merge, those that the run has begun to save,
-    # and those that the user has called safe to rerun.
-    appending_outputs: list[str] = field(default_factory=list)
-    merging_outputs: list[str] = field(default_factory=list)
-    saved_outputs: list[str] = field(default_factory=list)
-    safe_outputs: list[str] = field(default_factory=list)
+    # The outputs that it plans to save. Its failure is cleared when later runs have saved all of them.
+    outputs: list[RunOutput] = field(default_factory=list)
     # The later partitions that must run again because of its merge. Known only after the run is recorded.
     overwritten_partitions: list[str] = field(default_factory=list)
     # One for each foreign key, and one for each of the user's own check nodes.
@@ -62,15 +76,3 @@ class Run:
     @property
     def checks(self) -> list[Result]:
         return [*self.results, *self.check_nodes]
-
-    def to_dict(self) -> dict[str, Any]:
-        listed = {name: [each.to_dict() for each in getattr(self, name)] for name in ("results", "check_nodes")}
-        return {item.name: listed.get(item.name) or as_json(getattr(self, item.name)) for item in fields(self)}
-
-    @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> Self:
-        restored: dict[str, Any] = {
-            **{name: data[name] and datetime.fromisoformat(data[name]) for name in ("started_at", "ended_at")},
-            **{name: [Result.from_dict(each) for each in data[name]] for name in ("results", "check_nodes")},
-        }
-        return cls(**{item.name: data[item.name] for item in fields(cls) if item.name in data} | restored)

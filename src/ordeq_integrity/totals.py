@@ -13,11 +13,11 @@ from ordeq_integrity.backlog.ledger import Entry, Ledger
 from ordeq_integrity.backlog.ledger_file import read_ledger
 from ordeq_integrity.backlog.summary import added_up, counted_once
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.identity.partition import Partition, missing_days
 from ordeq_integrity.result import Key
 from ordeq_integrity.store.folder import OutputDir, ResultsFolder
 from ordeq_integrity.store.missing_keys import MISSING_KEY_FILES, KeyRows, MissingKeysRecord, PartitionKeys
-from ordeq_integrity.store.partition_names import date_in, missing_days
-from ordeq_integrity.store.partitions import Failure, Partition, list_partitions
+from ordeq_integrity.store.partitions import Failure, PartitionRecord, list_partitions
 from ordeq_integrity.store.per_check import qualified_name
 from ordeq_integrity.text import shown
 
@@ -27,7 +27,7 @@ PartitionState = Literal["complete", "incomplete", "stopped", "crashed", "unfini
 @dataclass(frozen=True, kw_only=True)
 class PartitionStatus:
     # None stands for all runs that named no partition.
-    partition: str | None
+    partition: Partition | None
     state: PartitionState
     # The rows that the totals lack, and their sum for each `measure` column. None where that is not known.
     rows: int | None
@@ -89,10 +89,10 @@ def missing(name: str, output_dir: OutputDir = None) -> MissingKeys:
 def status_of(folder: ResultsFolder, *, option: str = "--out") -> list[PartitionStatus]:
     """Return each partition's state. `option` is how the user can name another folder."""
     partitions = {each.name: each for each in list_partitions(folder)}
-    owed: dict[str | None, list[Entry]] = {}
+    owed: dict[Partition | None, list[Entry]] = {}
     targets: dict[str | None, set[str]] = {}
     for table in (read_ledger(folder) or Ledger()).tables:
-        own: dict[str | None, list[Entry]] = {}
+        own: dict[Partition | None, list[Entry]] = {}
         for entry in (entry for entry in table.entries if entry.is_open):
             own.setdefault(entry.owed_by, []).append(entry)
             if entry.state == "claimed" and entry.target:
@@ -100,7 +100,7 @@ def status_of(folder: ResultsFolder, *, option: str = "--out") -> list[Partition
         for name, entries in own.items():
             owed.setdefault(name, []).extend(counted_once(entries))
             # A partition from version 0.2 may be known only from its owed rows, if its runs have expired.
-            partitions.setdefault(name, Partition(name=name, first_run=entries[0].order))
+            partitions.setdefault(name, PartitionRecord(name=name, first_run=entries[0].order))
     if not partitions:
         raise DeclarationError(f"no pipeline has run in {folder.location}; name the results folder with {option}")
     ordered = sorted(partitions.values(), key=lambda each: each.first_run)
@@ -119,28 +119,31 @@ def matching(
         return found
     if not re.fullmatch(r"(19|20)[0-9]{2}-(0[1-9]|1[0-2])", month):
         raise DeclarationError(f"give the month as in 2026-12, not as {shown(month)}")
-    found = [each for each in found if date_in(each.partition).startswith(date_in(month))]
-    absent = missing_days(month, [each.partition or "" for each in found])
+    found = [each for each in found if each.partition and each.partition.month == month]
+    absent = missing_days(month, [each.partition for each in found if each.partition])
     found += [PartitionStatus(partition=name, state="not run", rows=None) for name in absent]
-    return sorted(found, key=lambda each: date_in(each.partition))
+    return sorted(found, key=lambda each: each.partition.sortable_time if each.partition else "")
 
 
-def _status(partition: Partition, entries: Sequence[Entry], waits_for: list[str]) -> PartitionStatus:
+def _status(partition: PartitionRecord, entries: Sequence[Entry], waits_for: list[str]) -> PartitionStatus:
     lacking = [entry for entry in entries if not entry.is_in_totals]
     columns = dict.fromkeys(column for entry in lacking for column in entry.amounts)
     rows: int | None = sum(entry.rows for entry in lacking)
     measure = {
         column: added_up(each.amounts[column] for each in lacking if column in each.amounts) for column in columns
     }
-    failure = partition.failures[-1] if partition.failures else None
+    own_failures = [each for each in partition.failures if not each.is_from_earlier_partition]
+    failure = (own_failures or partition.failures)[-1] if partition.failures else None
     if failure and not failure.follows_good_run:
         # No run has succeeded, so all the rows that it loaded are missing.
         counted = next((each for each in reversed(partition.failures) if each.rows is not None), failure)
         rows, measure = counted.rows, dict(counted.measure)
     state: PartitionState = "incomplete" if lacking or failure or waits_for else "complete"
+    if failure and failure.ending != "overwritten" and failure.ending != "outdated":
+        state = failure.ending
     return PartitionStatus(
         partition=partition.name,
-        state=failure.ending if failure and failure.ending != "overwritten" else state,
+        state=state,
         rows=rows,
         measure=measure,
         unknown_member_rows=sum(entry.rows for entry in entries if entry.is_in_totals),

@@ -22,18 +22,28 @@ def ready():
     return answer("backlog", "--ready")
 
 
-@pytest.mark.parametrize("mode", ["append", "merge"])
-def test_no_rerun_is_advised_where_an_output_appends_or_merges(mode):
-    shop = Shop(mode, replay=False)
+def test_no_plain_rerun_is_advised_where_an_output_appends():
+    shop = Shop("append", replay=False)
     shop.run("d1", DAY_1)
     shop.products("AB")
-    said = describe(shop.run("d2", [(3, "A", 1)]))
-    assert "A rerun is not safe" in said
-    assert "again" not in said
+    assert "A plain rerun is not safe" in describe(shop.run("d2", [(3, "A", 1)]))
     assert ready() == []
     shop.options["replay"] = True
     shop.run("d3", [])
     assert (shop.total(), owed()) == (16, {})
+
+
+@pytest.mark.parametrize(("replay", "listed"), [(False, ["d1", "d2"]), (True, ["d2"])])
+def test_following_the_advice_completes_a_merged_table_without_a_new_day(replay, listed):
+    shop = Shop("merge", replay=replay)
+    shop.run("d1", DAY_1)
+    shop.run("d2", [(1, "A", 100)])
+    shop.products("AB")
+    shop.run("d2", save="none")
+    assert ready() == listed
+    for day in listed:
+        shop.run(day)
+    assert (shop.total(), ready(), command("status").status) == (105, [], 0)
 
 
 def test_a_mode_in_the_save_options_counts_too():
@@ -102,7 +112,6 @@ def test_a_day_that_was_appended_is_not_advised_because_a_retry_of_it_failed():
 @pytest.mark.parametrize(
     ("today", "said"),
     [
-        ({"new": 1}, "new"),
         ({"version": pl.col("version").cast(pl.Datetime("ms"))}, "version"),
         ({"version": True}, "version"),
     ],

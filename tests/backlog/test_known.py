@@ -5,6 +5,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from ordeq import IO, Input
+from ordeq_polars import PolarsEagerCSV
 
 from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, check, run
 from support.backlog import command
@@ -42,7 +43,7 @@ def test_accepting_again_drops_healed_keys_and_keeps_a_blank_limit(project):
     FILE.write_text("k;_rows;note\n7;1;healed\n8;;any number\n")
     assert result_of(pl.DataFrame({"k": [7, 8, 8, 10, 9]}), pl.DataFrame({"k": [7]})).known_count == 2
     project.cli("accept", "fk")
-    assert FILE.read_text() == "k,_rows\n8,\n9,1\n10,1\n"
+    assert FILE.read_text() == "k,_rows,note\n8,,any number\n9,1,\n10,1,\n"
 
 
 def test_known_rows_are_repaired_but_owe_nothing():
@@ -80,3 +81,25 @@ def test_rows_counts_different_rows_over_all_partitions(engine, row_key):
     command("accept", "fk", "--partition", "d3")
     assert FILE.read_text() == "k,_rows\nX,2\n"
     assert [day("d3", [3]), day("d4", [1, 3]), day("d5", [4])] == ["pass", "pass", "fail"]
+
+
+def test_accepting_from_one_partition_keeps_the_other_keys():
+    FILE.write_text("note,k,_rows\n'=old shop,7,3\n,8,5\n")
+    result_of(pl.DataFrame({"k": [1, 8, 9]}), pl.DataFrame({"k": [1]}), "d2")
+    command("accept", "fk")
+    assert FILE.read_text() == "k,_rows,note\n7,3,'=old shop\n8,5,\n9,1,\n"
+
+
+@pytest.mark.parametrize(("file_of_lu", "expected"), [("lu.csv", "fail"), ("nl.csv", "pass")])
+def test_rows_of_two_series_count_apart_unless_they_are_in_the_same_table(file_of_lu, expected):
+    def day(name, file):
+        Path(file).write_text("id,k\n1,X\n2,ok\n")
+        child = PolarsEagerCSV(path=file)
+        key = ForeignKey(child, Input(pl.DataFrame({"k": ["ok"]})), on="k", name="fk", known=FILE, row_key="id")
+        try:
+            return run(passing_on(child, IO()), checks=key, partition=name)[0].status
+        except IntegrityError:
+            return "fail"
+
+    FILE.write_text("k,_rows\nX,1\n")
+    assert [day("2026-12-01/nl", "nl.csv"), day("2026-12-01/lu", file_of_lu)] == ["pass", expected]

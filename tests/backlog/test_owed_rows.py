@@ -130,11 +130,20 @@ def test_a_day_whose_types_were_inferred_more_narrowly_takes_the_rows():
     assert load(today, keys(1, 9), "d2", replay=True)[1].rows() == [(None, 2.0, 1), (7, 3.5, 9)]
 
 
-def test_rows_that_lack_a_new_column_are_not_replayed():
-    load(keys(9), keys(1), "d1", replay=True)
+def test_a_row_is_replayed_with_null_in_a_new_column(engine):
+    def day(name, parents, **child):
+        return to_polars(load(engine(**child), engine(k=parents), name, replay=True)[1]).sort("k").rows()
+
+    day("d1", [1], k=[1, 9])
+    assert day("d2", [1, 9], new=[5], k=[1], note=["x"]) == [(5, 1, "x"), (None, 9, None)]
+    assert day("d1", [1, 9], k=[1, 9], new=[6, 7]) == [(1, 6)]
+
+
+def test_rows_are_not_replayed_if_a_column_is_gone():
+    load(keys(9).with_columns(old=1), keys(1), "d1", replay=True)
     result, received = load(keys(1).with_columns(new=1), keys(1, 9), "d2", replay=True)
     assert received.height == 1
-    assert re.search(r"cannot be replayed \(.*new.*\): run that partition again", describe(result))
+    assert "cannot be replayed (the column old is gone, and new is new): run that partition again" in describe(result)
 
 
 def test_a_corrected_source_stops_until_its_old_rows_have_left_the_other_output():

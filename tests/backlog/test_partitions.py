@@ -29,12 +29,24 @@ def test_another_slice_under_the_name_of_an_owing_partition_stops(options, rows,
     assert (shop.total(), owed()) == (10, {"mon": 1})
 
 
-def test_a_few_rows_in_common_do_not_erase_owed_rows():
-    shop = Shop()
-    shop.run("mon", [*DAY_1, (3, "A", 1), (4, "A", 1)])
-    with pytest.raises(DeclarationError, match="only a few of the rows"):
-        shop.run("tue", [(1, "A", 11), (5, "A", 1)], name="mon")
-    assert shop.run("mon", [(1, "A", 11), (3, "A", 1)]).status == "pass"
+@pytest.mark.parametrize("options", [{}, BY_VALUE])
+@pytest.mark.parametrize("kept", [1, 60, 99])
+def test_a_rerun_that_was_cut_short_does_not_erase_owed_rows(options, kept):
+    shop, rows = Shop(**options), [*((number, "A", 1) for number in range(99)), (99, "B", 500)]
+    shop.run("mon", rows)
+    with pytest.raises(DeclarationError, match=f"has only {kept} of its 100 rows, and lacks 1 owed row"):
+        shop.run("mon", rows[:kept])
+    assert (shop.total(), owed()) == (99, {"mon": 1})
+    assert shop.run("mon", rows[100 - kept :]).backlog_count == 1
+
+
+@pytest.mark.parametrize(("options", "rows"), [({"snapshot": True}, DAY_1[:1]), ({}, [DAY_1[0], (3, "A", 1)])])
+def test_owed_rows_that_leave_the_source_are_counted(options, rows):
+    shop = Shop(**options)
+    shop.run("mon", DAY_1)
+    result = shop.run("mon", rows)
+    assert (result.removed_count, owed()) == (1, {})
+    assert "1 owed row no longer in orders_mon" in describe(result)
 
 
 @pytest.mark.parametrize("day", ["mon", "tue"])

@@ -318,13 +318,13 @@ def test_a_failed_day_is_listed_with_the_days_that_it_will_overwrite():
     assert ready() == ["d1", "d2"]
 
 
-def test_a_day_that_has_merged_is_not_advised_because_a_rerun_of_it_failed():
+def test_a_day_whose_rerun_failed_is_advised_with_the_days_that_it_will_overwrite():
     shop = Shop("merge")
     for day in ("d1", "d2"):
         shop.run(day, DAY_1)
     with pytest.raises(CrashError):
         shop.run("d1", before_save=crash)
-    assert (ready(), status()[0].state) == ([], "crashed")
+    assert (ready(), status()[0].state) == (["d1", "d2"], "crashed")
 
 
 def test_a_merge_that_is_said_to_be_safe_marks_nothing():

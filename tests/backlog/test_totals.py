@@ -230,16 +230,37 @@ def test_the_limits_need_a_backlog():
         ForeignKey(IO(), IO(), on="k", max_owed=1)
 
 
-def test_a_small_batch_of_orphans_is_set_aside_if_the_parent_has_not_shrunk():
+def test_a_small_batch_of_orphans_is_set_aside_unless_the_parent_is_empty():
     shop = Shop(max_orphan_percent=None)
-    shop.products("AC")
-    with pytest.raises(IntegrityError, match="would apply to every row"):
-        shop.run("h0", [(1, "B", 1)])
-    shop.run("h1", [(2, "A", 1)])
-    assert shop.run("h2", [(3, "B", 1)]).backlog_count == 1
-    shop.products("C")
-    with pytest.raises(IntegrityError, match="would apply to every row"):
+    for hour, products in enumerate(["AC", "C"]):
+        shop.products(products)
+        assert shop.run(f"h{hour}", [(hour, "B", 1)]).backlog_count == hour + 1
+    shop.products("")
+    with pytest.raises(IntegrityError, match="every row, as the parent is empty"):
         shop.run("h3", [(4, "A", 1)])
+
+
+@pytest.mark.parametrize("lines", [1, 30])
+def test_a_small_shops_only_order_can_wait_with_all_its_lines(lines):
+    heads, items = Input(pl.DataFrame({"order": [1], "customer": [9]})), Input(pl.DataFrame({"order": [1] * lines}))
+    keys = [
+        ForeignKey(heads, Input(pl.DataFrame({"customer": [1]})), on="customer", on_orphans="quarantine", name="a"),
+        ForeignKey(items, heads, on="order", on_orphans="quarantine", name="b"),
+    ]
+    results = run(passing_on(heads, IO()), passing_on(items, IO()), checks=keys, partition="d1")
+    assert [each.backlog_count for each in results] == [1, lines]
+
+
+def test_a_month_can_be_closed_after_a_series_was_renamed():
+    shop = Shop()
+    for day in (*range(1, 9), *range(10, 29)):
+        shop.run(f"2026-02-{day:02}_{'nl' if day < 20 else 'north'}", [(day, "A", 1)])
+    assert "--clear --month 2026-02 --partition PATTERN" in command("status", "--month", "2026-02").stdout
+    for pattern in ("*-2?_nl", "*-[01]?_north"):
+        command("status", "--clear", "--month", "2026-02", "--partition", pattern)
+    assert [each.partition for each in status(month="2026-02") if each.state != "complete"] == ["2026-02-09_nl"]
+    shop.run("2026-02-09_nl", [(9, "A", 1)])
+    assert command("status", "--month", "2026-02").status == 0
 
 
 @pytest.mark.parametrize("seed", range(cases(1, 4)))

@@ -38,7 +38,7 @@ def test_a_retry_of_the_old_day_does_not_bring_the_old_version_back(parents_at_r
 
 
 def test_a_row_that_is_sent_again_counts_once():
-    shop = Shop()
+    shop = Shop(snapshot=False)
     shop.run("d1", DAY_1)
     shop.products("AB")
     assert shop.run("d2", [(2, "B", 5)]).replayed_count == 0
@@ -48,7 +48,7 @@ def test_a_row_that_is_sent_again_counts_once():
 
 
 def test_a_table_that_is_loaded_whole_has_each_row_once_in_every_run():
-    shop = Shop()
+    shop = Shop(snapshot=True)
 
     def total_of(day, rows):
         shop.run(day, rows)
@@ -235,3 +235,105 @@ def test_reruns_after_a_backfill_undo_the_replay_of_its_old_version(options):
     for day in ("2026-12-02", "2026-12-03"):
         shop.run(day)
     assert (shop.total(), command("status").status) == (131, 0)
+
+
+@pytest.mark.parametrize("kept", [75, 76])
+@pytest.mark.parametrize(("snapshot", "expected"), [(True, 100), (False, 95)])
+def test_only_the_declaration_decides_whether_a_rerun_gets_replaced_rows(kept, snapshot, expected):
+    shop, rows = Shop(), [(number, "B" if number < 5 else "A", 1) for number in range(100)]
+    shop.run("d1", rows)
+    shop.products("AB")
+    shop.run("d2", rows[:kept])
+    with pytest.raises(DeclarationError, match=r'replaced by partition "d2".*snapshot=True.*snapshot=False'):
+        shop.run("d1")
+    shop.options["snapshot"] = snapshot
+    shop.run("d1")
+    assert pl.read_parquet("sales_d1.parquet").height == expected
+
+
+def test_a_row_that_a_snapshot_lacks_was_deleted_and_is_not_replayed():
+    shop = Shop("merge", snapshot=True)
+    shop.run("d1", DAY_1)
+    shop.products("AB")
+    assert (shop.run("d2", []).replayed_count, owed()) == (0, {"d1": 1})
+    assert (shop.run("d3", DAY_1[:1]).replaced_count, shop.total(), owed()) == (1, 10, {})
+
+
+def test_a_snapshot_does_not_replace_rows_that_its_where_leaves_to_another_day():
+    shop = Shop(snapshot=True, where="version = 1")
+    shop.run("d1", DAY_1)
+    shop.options["where"] = "version = 2"
+    shop.run("d2", [(3, "A", 1, 2)])
+    assert owed() == {"d1": 1}
+
+
+def follow_the_advice(shop, **options):
+    assert command("status").status == 1
+    for day in answer("backlog", "--ready"):
+        shop.run(day, **options)
+    assert (command("status").status, answer("backlog", "--ready")) == (0, [])
+
+
+@pytest.mark.parametrize("mode", ["merge", "replace"])
+@pytest.mark.parametrize("options", [{}, FEED])
+def test_a_correction_in_a_skipped_day_takes_back_the_replayed_row(mode, options):
+    shop = Shop(mode, **options)
+    shop.run("2026-12-01", DAY_1)
+    shop.products("AB")
+    assert shop.run("2026-12-03", [(3, "A", 1)]).replayed_count == 1
+    shop.run("2026-12-02", [(2, "A", 20, 2)])
+    follow_the_advice(shop)
+    assert shop.total() == 31
+
+
+@pytest.mark.parametrize("mode", ["merge", "replace"])
+def test_a_late_days_row_is_not_replayed_after_its_correction(mode):
+    shop = Shop(mode, **FEED)
+    shop.run("2026-12-02", [(2, "A", 20, 2)])
+    shop.run("2026-12-01", [*DAY_1, (4, "B", 100)])
+    shop.products("AB")
+    assert shop.run("2026-12-03", [(3, "A", 1)]).replayed_count == 0
+    for day in answer("backlog", "--ready"):
+        shop.run(day)
+    shop.run("2026-12-04", [])
+    assert (shop.total(), owed()) == (131, {})
+
+
+def test_a_backfilled_row_whose_newer_version_is_merged_already_does_not_stay_owed():
+    shop = Shop("merge", **FEED)
+    shop.run("2026-12-02", [(2, "A", 20, 3)], safe_to_rerun="sales_all")
+    shop.run("2026-12-01", [(1, "A", 10), (2, "B", 5, 2)], safe_to_rerun="sales_all")
+    assert "not yet compared with the late rows of 2026-12-01" in command("status").stdout
+    follow_the_advice(shop, safe_to_rerun="sales_all")
+    assert (shop.total(), owed()) == (30, {})
+
+
+def test_a_row_that_is_corrected_in_its_source_after_its_replay_is_not_merged_over():
+    shop = Shop("merge")
+    shop.run("d1", DAY_1)
+    shop.products("AB")
+    shop.run("d2", [(3, "A", 1)])
+    with pytest.raises(DeclarationError, match="Run d2 again"):
+        shop.run("d1", [(1, "A", 10), (2, "B", 50)])
+    while days := answer("backlog", "--ready"):
+        shop.run(days[0])
+    assert (shop.total(), command("status").status) == (61, 0)
+
+
+def test_a_row_from_before_the_table_had_versions_is_the_oldest():
+    shop = Shop()
+    shop.run("d1", [*DAY_1, (4, "B", 100)])
+    shop.products("AB")
+    shop.options["row_version"] = "seen"
+    result = shop.run("d2", orders((2, "A", 20)).with_columns(seen=1))
+    assert (result.replaced_count, result.replayed_count, shop.total()) == (1, 1, 130)
+
+
+def test_a_backfilled_row_is_replaced_by_a_version_that_has_itself_been_replayed():
+    shop = Shop("merge")
+    shop.run("2026-12-02", [(2, "B", 20)])
+    shop.products("AB")
+    shop.run("2026-12-03", [(3, "A", 1)])
+    shop.run("2026-12-01", [(1, "A", 10), (2, "C", 5)])
+    follow_the_advice(shop)
+    assert (shop.total(), owed()) == (31, {})

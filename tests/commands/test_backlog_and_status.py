@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ordeq_integrity import IntegrityError
+from ordeq_integrity import DeclarationError, IntegrityError
 from support.backlog import Shop, command
 
 DAY_1 = [(1, "A", 10), (2, "B", 5)]
@@ -32,10 +32,9 @@ def test_the_advised_drop_works_as_printed(name):
     shop = Shop("append", replay=False)
     shop.check_name = name
     shop.run("d1", DAY_1, output_dir="my results")
-    shop.products("AB")
-    shop.run("d2", [(3, "A", 1)], output_dir="my results")
-    printed = command("backlog", "--out", "my results").stdout
-    assert follow(printed, "and then run: ").stdout.startswith("Dropped 1 row")
+    with pytest.raises(DeclarationError) as raised:
+        shop.run("d1", [], output_dir="my results", safe_to_rerun="sales_all")
+    assert follow(str(raised.value), "run this first: ").stdout.startswith("Dropped 1 row")
 
 
 def test_status_explains_a_failed_rerun_and_keeps_the_results_folder_in_its_advice():

@@ -124,7 +124,7 @@ def test_the_header_and_blank_lines_are_not_counted_as_rows():
 
 def test_dicts_whose_keys_were_renamed_stay_owed():
     owed = encoding_of([{"k": "z", "amount": 5}]).storable()
-    with pytest.raises(SchemaMismatchError, match="the column total is new, and amount is gone"):
+    with pytest.raises(SchemaMismatchError, match="the column amount is gone, and total is new"):
         encoding_of([{"k": "a", "total": 1}]).appended(owed)
 
 

@@ -90,10 +90,9 @@ def test_any_other_change_of_type_is_refused_by_name(engine, change):
         encoding_of(today).comparable(stored(owed))
 
 
-def test_a_new_or_missing_column_is_named(engine):
+def test_a_new_column_is_null_and_a_missing_one_is_named(engine):
     narrow, wide = engine(id=[1]), engine(id=[1], amount=[5])
-    with pytest.raises(SchemaMismatchError, match=r"^the column amount is new$"):
-        appended(wide, narrow)
+    assert set(to_polars(appended(wide, narrow)).rows()) == {(1, 5), (1, None)}
     with pytest.raises(SchemaMismatchError, match=r"^the column amount is gone$"):
         appended(narrow, wide)
 

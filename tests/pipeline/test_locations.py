@@ -17,7 +17,7 @@ from ordeq_spark.io.tables.table import SparkTable
 from pyspark.sql.types import StructType
 
 from ordeq_integrity import Table
-from ordeq_integrity.planning.locations import stable_location
+from ordeq_integrity.identity.stored_table import StoredTable
 from support.own_ios import own_io
 
 
@@ -111,7 +111,7 @@ def spellings():
 
 def test_every_spelling_gives_the_same_location():
     for location, ios in spellings().items():
-        assert [stable_location(io) for io in ios] == [location] * len(ios)
+        assert [StoredTable(io).location() for io in ios] == [location] * len(ios)
 
 
 @pytest.mark.parametrize(
@@ -124,5 +124,9 @@ def test_every_spelling_gives_the_same_location():
     ],
 )
 def test_text_that_chooses_a_table_counts_but_is_not_shown(make):
-    assert stable_location(make("hidden")) == stable_location(make("hidden")) != stable_location(make("other"))
-    assert "hidden" not in stable_location(make("hidden"))
+    assert (
+        StoredTable(make("hidden")).location()
+        == StoredTable(make("hidden")).location()
+        != StoredTable(make("other")).location()
+    )
+    assert "hidden" not in StoredTable(make("hidden")).location()

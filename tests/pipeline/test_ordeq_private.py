@@ -8,7 +8,7 @@ from ordeq import IO, Input, InputHook, node
 from ordeq_polars import PolarsEagerCSV
 
 from ordeq_integrity import DeclarationError, ForeignKey, run
-from ordeq_integrity.planning import ordeq_private as private
+from ordeq_integrity.identity import ordeq_private as private
 from ordeq_integrity.planning.resolve import resolve, swaps_for
 from support.pipelines import csv, passing_on
 from support.projects import ROOT, SHOP

@@ -63,9 +63,9 @@ def test_two_tables_that_refer_to_each_other():
     assert [frame.rows() for frame in received([left, right], keys)[0]] == [[(3, 3)], [(3, 3)]]
 
 
-def test_two_quarantines_that_together_take_every_row_stop_the_run():
-    child, parent = csv("child", a=[1, 9], b=[9, 1]), csv("parent", k=[1])
-    with pytest.raises(IntegrityError, match="would apply to every row"):
+def test_two_quarantines_that_together_take_most_rows_stop_the_run():
+    child, parent = csv("child", a=[1, 9] * 6, b=[9, 1] * 6), csv("parent", k=[1])
+    with pytest.raises(IntegrityError, match="would apply to more than half"):
         received([child], [ForeignKey(child, parent, on=on, parent_on="k", **QUARANTINE) for on in "ab"])
 
 

@@ -51,8 +51,10 @@ def test_a_self_reference_loses_what_plain_python_loses(seed):
 
 
 @pytest.mark.parametrize("options", [{"on_orphans": "quarantine"}, {"on_orphans": "unknown", "unknown_key": -1}])
-def test_taking_every_row_needs_a_limit_that_allows_it(options):
+def test_an_empty_parent_needs_a_limit_that_allows_it(options):
     child, parent = pl.DataFrame({"k": [8, 9]}), pl.DataFrame({"k": [1]})
+    assert check(child, parent, on="k", **options).status == "warn"
+    parent = parent.clear()
     refused = check(child, parent, on="k", **options)
     assert (refused.status, refused.takes_every_row, refused.repaired_child) == ("fail", True, None)
     assert check(child, parent, on="k", max_orphan_percent=100, **options).status == "warn"

@@ -9,6 +9,7 @@ import pytest
 from werkzeug import Response
 
 from ordeq_integrity import History
+from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.result import Result
 from ordeq_integrity.runs import Run
 from ordeq_integrity.store import bucket, database, partition_table
@@ -24,7 +25,8 @@ pytestmark = pytest.mark.usefixtures("server")
 def record(partition, **fields):
     """A run that evaluates no data."""
     recorder = Recorder(
-        ResultsFolder(), Run.new(kind="pipeline", partition=partition, results=[Result(name="fk", status="skipped")])
+        ResultsFolder(),
+        Run.new(kind="pipeline", partition=Partition(partition), results=[Result(name="fk", status="skipped")]),
     )
     recorder.store([(Result(name="fk", status="pass", **fields), None)])
     recorder.end()

@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from ordeq_integrity import DeclarationError, IntegrityError, missing, status
+from ordeq_integrity.identity.partition import Partition
+from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.result import Result
-from ordeq_integrity.runs import Run
+from ordeq_integrity.runs import Run, RunOutput
 from ordeq_integrity.store import partition_table
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.partitions import clear_failures, list_partitions
@@ -16,12 +18,18 @@ from support.effort import cases
 from support.pipelines import Shop
 
 
-def record(partition, ending="passed", outputs="", checks="", kind="pipeline", **fields):
+def tables(letters):
+    return [TableId(location=letter) for letter in letters]
+
+
+def record(partition, ending="passed", outputs="", checks="", kind="pipeline", mode="overwrite"):
     """Each letter of `outputs` and `checks` is one of them."""
     results = [Result(name=name, status="pass") for name in checks]
-    recorder = Recorder(
-        ResultsFolder(), Run.new(kind=kind, partition=partition, outputs=[*outputs], results=results, **fields)
-    )
+    planned = [RunOutput(table=table, mode=mode) for table in tables(outputs)]
+    run = Run.new(kind=kind, partition=partition and Partition(partition), outputs=planned, results=results)
+    recorder = Recorder(ResultsFolder(), run)
+    if ending == "passed":
+        recorder.begin_saving(tables(outputs), write_now=False)
     if ending != "unfinished":
         recorder.end(ending)
     return recorder
@@ -37,15 +45,16 @@ def endings():
 
 
 def test_partitions_are_ordered_by_their_first_runs():
-    first = record("tue")
-    record("mon", "crashed")
-    record("wed", "refused")
+    first = record("tue", outputs="a")
+    record("mon", "crashed", outputs="a")
+    record("wed", "refused", outputs="a")
     record("thu", kind="command")
-    assert record(None).partition_order is None
+    record("fri", outputs="b")
+    record(None, outputs="a")
     again = record("tue").partition_order
-    assert (again.first_run, again.is_newest, first.partition_order.is_newest) == (first.run.id, False, True)
-    assert record("mon").partition_order.is_newest
-    assert list(endings()) == ["tue", "mon", None]
+    assert (again.own.first_run, again.later(tables("a"))) == (first.run.id, ["mon"])
+    assert record("mon").partition_order.later(tables("a")) == []
+    assert list(endings()) == ["tue", "mon", "fri", None]
 
 
 @pytest.mark.parametrize("partition", ["mon", None])
@@ -94,7 +103,9 @@ def test_partitions_in_pages_behave_like_recent_ones(monkeypatch):
     for _ in range(cases(60, 150)):
         name, ending = str(chance.randrange(30)), chance.choice(["passed", "crashed", "refused"])
         order = record(name, ending, outputs="a").partition_order
-        assert order.is_newest == (name not in list(expected)[:-1])
+        assert order.later(tables("a")) == (
+            list(expected)[list(expected).index(name) + 1 :] if name in expected else []
+        )
         if ending != "refused":
             expected[name] = [ending] if ending == "crashed" else []
     assert list(endings().items()) == list(expected.items())
@@ -126,7 +137,7 @@ def test_a_lost_index_is_not_rebuilt_silently(monkeypatch):
 
 def test_a_rebuilt_index_knows_which_partitions_were_overwritten():
     for partition, ending in [("mon", "stopped"), ("tue", "passed"), ("mon", "passed")]:
-        record(partition, ending, outputs="a", merging_outputs=["a"], saved_outputs=["a"] * (ending == "passed"))
+        record(partition, ending, outputs="a", mode="merge")
     assert endings() == {"mon": [], "tue": ["overwritten"]}
     delete_index()
     assert endings() == {"mon": [], "tue": ["overwritten"]}

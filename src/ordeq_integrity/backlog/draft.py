@@ -1,16 +1,17 @@
 """One run's working copy of one table's ledger. Changes take effect only when the transaction writes them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ordeq_integrity.backlog.identity import TableUse
 from ordeq_integrity.backlog.ledger import Cause, Entry, Readiness, TableLedger, Writer
+from ordeq_integrity.backlog.matching import TableUse
 from ordeq_integrity.backlog.row_store import RowStore
 from ordeq_integrity.backlog.row_versions import RowVersions
 from ordeq_integrity.backlog.same_values import SameValues
+from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.measure.frame import INTERNAL, Frame
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.store.partitions import PartitionOrder
@@ -31,10 +32,14 @@ class Draft:
         order: PartitionOrder,
         store: RowStore,
         *,
+        later: Collection[Partition],
+        other_series: Sequence[TableLedger],
         is_first_stage: bool,
     ) -> None:
         """Start a draft for this stage's checks on the table. The table may have other checks in other stages."""
         self.use, self.before, self.checks, self.run, self.order, self.store = use, before, checks, run, order, store
+        # The later partitions of this series that have run, and the same table's backlogs in the other series.
+        self.later, self.other_series = later, other_series
         self.is_first_stage = is_first_stage
         self.entries = {entry.file: entry for entry in before.entries}
         self.slices, self.known = before.slices, before.known
@@ -46,10 +51,22 @@ class Draft:
         self.amounts: dict[str, dict[str, Decimal | None]] = {}
         # The number of today's orphans that are not owed, because the batch or the backlog has a newer version.
         self.outdated_orphans = 0
+        # The entries' rows that this partition owed, and that its source no longer has.
+        self.removed: list[tuple[Entry, int]] = []
+        # True if the later partitions must run again, because they have not seen a change that this run makes.
+        self.outdates_later_partitions = False
 
     @property
     def is_dry_run(self) -> bool:
         return not self.run.outputs
+
+    @property
+    def is_newest(self) -> bool:
+        return self.run.partition is not None and not self.later
+
+    @property
+    def snapshot(self) -> bool | None:
+        return self.checks[0].rule.snapshot
 
     @cached_property
     def versions(self) -> RowVersions | None:
@@ -65,9 +82,10 @@ class Draft:
     def selected_column(self, check: Check) -> str:
         return f"{INTERNAL}selected_{self.checks.index(check)}"
 
-    def same_values(self, source: Source) -> SameValues:
+    def same_values(self, source: Source, stored: Source | None = None) -> SameValues:
         rule = self.checks[0].rule
-        return SameValues(source, next((part for part in (*rule.row_keys, *rule.keys) if isinstance(part, str)), None))
+        key = next((part for part in (*rule.row_keys, *rule.keys) if isinstance(part, str)), None)
+        return SameValues(source, key, stored)
 
     def select(self, wanted: Callable[[Entry], object]) -> list[Entry]:
         """Return the wanted entries that are owed to this run's outputs. A dry run considers all entries."""
@@ -78,6 +96,10 @@ class Draft:
         """Return True if an earlier run of this partition made the entry. This run's new entries will replace it."""
         is_earlier = entry.state == "owed" and entry.run_id != self.run.run_id
         return is_earlier and entry.involves(self.run.partition) and not self.is_dry_run
+
+    def is_earlier(self, entry: Entry) -> bool:
+        """Return True if the entry's partition comes before this run's."""
+        return entry.position < self.order.own.position
 
     def check_for(self, cause: Cause) -> Check | None:
         return next((check for check in self.checks if check.declared.name == cause.check), None)

@@ -11,6 +11,7 @@ from ordeq_integrity.backlog.amounts import sum_of
 from ordeq_integrity.backlog.ledger import Entry, Ledger, PartitionSample, TableLedger
 from ordeq_integrity.backlog.summary import owed_by_partition
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.measure.known_keys import as_text
 from ordeq_integrity.runs import Run
 from ordeq_integrity.store.decoding import DamagedFileError
@@ -25,7 +26,7 @@ class Drop:
 
     check: str
     module: str | None
-    partition: str | None
+    partition: Partition | None
     # The parts of one foreign key, as text.
     key: Sequence[str] = ()
     # Drop the rows only for this output.
@@ -43,7 +44,7 @@ def drop_rows(folder: ResultsFolder, drop: Drop) -> int:
 
     def change(ledger: Ledger) -> Ledger:
         nonlocal dropped
-        ledger = ledger_file.restore_archives(folder, ledger, drop.partition)
+        ledger = ledger_file.restore_archives(folder, ledger, [drop.partition])
         tables = [_without_rows(folder, table, drop) for table in ledger.tables]
         dropped = sum(map(owed, ledger.tables)) - sum(map(owed, tables))
         return ledger.with_tables(tables)
@@ -69,12 +70,12 @@ def _without_rows(folder: ResultsFolder, table: TableLedger, drop: Drop) -> Tabl
 
     if not any(map(is_own, table.entries)):
         return table
-    if drop.partition and not (drop.key or drop.output):
+    if drop.partition and drop.partition.series == table.series and not (drop.key or drop.output):
         table = _without_samples(table, drop.partition)
     return table.with_entries(each for entry in table.entries for each in change(entry))
 
 
-def _without_samples(table: TableLedger, partition: str) -> TableLedger:
+def _without_samples(table: TableLedger, partition: Partition) -> TableLedger:
     """Remove the partition's samples, so that its next run may load different data."""
     slices = [replace(each, file=None) if each.partition == partition else each for each in table.slices]
     outputs = {name for entry in table.entries if entry.involves(partition) for name in entry.outputs}

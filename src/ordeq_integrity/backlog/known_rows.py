@@ -8,21 +8,27 @@ import polars as pl
 from ordeq_integrity.backlog.draft import Draft
 from ordeq_integrity.backlog.ledger import KnownRows
 from ordeq_integrity.measure.findings import Findings
-from ordeq_integrity.measure.known_keys import KnownKeys, orphan_rows
+from ordeq_integrity.measure.known_keys import KnownKeys, as_other_rows, orphan_rows
 from ordeq_integrity.measure.source import Check
 
 
 def with_other_partitions(draft: Draft, check: Check) -> Check:
-    """Return the check with the orphans that other partitions had."""
-    if not isinstance(check.known, KnownKeys) or not (others := _of_other_partitions(draft, check)):
+    """Return the check with the orphans that other partitions had, in any series."""
+    if not isinstance(check.known, KnownKeys):
         return check
-    own = [each for each in draft.known if list(each.on) == check.declared.on and each not in others]
-    later = [each for each in others if each.order > draft.order.first_run] if own else []
-    earlier = [each for each in others if each not in later]
-    rows = {"other_rows": earlier, "later_rows": later, "own_rows": own}
-    return replace(
-        check, known=replace(check.known, **{name: _read(draft, each) for name, each in rows.items() if each})
-    )
+    stored = [(each, _read(draft, [each])) for each in _of_other_partitions(draft, check)]
+    for table in draft.other_series:
+        for each in (each for each in table.known if list(each.on) == check.declared.on):
+            rows = _read(draft, [each])
+            # Two shops may each have a row 2, unless both series read the very same table.
+            is_shared = table.table.location is not None and draft.use.table.is_same(table.table)
+            stored.append((each, rows if is_shared else as_other_rows(rows, table.series)))
+    own = [each for each in draft.known if (list(each.on), each.partition) == (check.declared.on, draft.run.partition)]
+    found = {"other_rows": [], "later_rows": [], "own_rows": [_read(draft, own)] if own and stored else []}
+    for each, rows in stored:
+        found["later_rows" if own and each.order > draft.order.own.first_run else "other_rows"].append(rows)
+    known = replace(check.known, **{name: pl.concat(frames) for name, frames in found.items() if frames})
+    return replace(check, known=known)
 
 
 def remember_orphans(draft: Draft, findings: Findings) -> None:
@@ -41,7 +47,7 @@ def remember_orphans(draft: Draft, findings: Findings) -> None:
     draft.known = [each for each in draft.known if each not in own]
     if rows.height:
         draft.known.append(
-            KnownRows(partition=partition, order=draft.order.first_run, on=on, file=draft.store.write_frame(rows))
+            KnownRows(partition=partition, order=draft.order.own.first_run, on=on, file=draft.store.write_frame(rows))
         )
 
 

@@ -11,6 +11,9 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Literal, Self
 
+from ordeq_integrity.identity.partition import Partition, position_of
+from ordeq_integrity.identity.table_id import SaveMode, TableId
+
 EntryState = Literal["owed", "claimed", "delivered", "recalled", "replacing", "replaced"]
 _NO_RUN = ""
 
@@ -56,10 +59,12 @@ class Writer:
     """The run that changes a table's entries, and the outputs that it makes from that table."""
 
     run_id: str
-    partition: str | None
+    partition: Partition | None
     outputs: frozenset[str]
-    # True if all of these outputs merge, and no output of the run appends.
+    # True if all of these outputs merge.
     merges: bool
+    # True if one of these outputs, or another output of the run, appends. Other partitions then cannot simply rerun.
+    appends: bool
 
     def shares_outputs(self, entry: "Entry | PartitionSample") -> bool:
         return not self.outputs.isdisjoint(entry.outputs)
@@ -74,7 +79,7 @@ class Entry(RowFile):
     """Rows that one partition loaded, and that its outputs lack."""
 
     state: EntryState = "owed"
-    partition: str | None
+    partition: Partition | None
     # The id of the partition's first run, or of the run itself if it named no partition. Ids sort by time.
     order: str
     # When the rows were first owed.
@@ -82,7 +87,7 @@ class Entry(RowFile):
     # The run that set the current state.
     run_id: str
     # The partition that received these rows, or that has newer versions of them.
-    target: str | None = None
+    target: Partition | None = None
     causes: tuple[Cause, ...]
     # Keys of `TableLedger.outputs`.
     outputs: tuple[str, ...]
@@ -92,6 +97,8 @@ class Entry(RowFile):
     is_confirmed: bool = False
     # True if a rerun of the partition must omit these rows after they are replaced.
     is_kept_if_replaced: bool = True
+    # True if later partitions had run before these rows were owed. Those may have newer versions of them.
+    is_late: bool = False
     # Any run may recompute these two, so a change to them is not a conflict. `amounts` has each `measure` column's sum.
     amounts: dict[str, Decimal | None] = field(default_factory=dict, compare=False)
     readiness: Readiness = field(default=Readiness(), compare=False)
@@ -117,8 +124,12 @@ class Entry(RowFile):
         return self.state in ("claimed", "delivered")
 
     @property
-    def owed_by(self) -> str | None:
+    def owed_by(self) -> Partition | None:
         return self.target if self.state == "claimed" else self.partition
+
+    @property
+    def position(self) -> str:
+        return position_of(self.partition, self.order)
 
     def involves(self, partition: str | None) -> bool:
         return partition is not None and partition in (self.partition, self.target)
@@ -192,38 +203,39 @@ class Entry(RowFile):
         left = tuple(name for name in self.outputs if name not in outputs)
         return replace(self, outputs=left) if left else None
 
-    def _move(self, before: tuple[EntryState, ...], after: EntryState, run_id: str, target: str | None) -> Self:
+    def _move(self, before: tuple[EntryState, ...], after: EntryState, run_id: str, target: Partition | None) -> Self:
         assert self.state in before, f"{self.state} rows cannot become {after}"
         return replace(self, state=after, run_id=run_id, target=target)
 
 
 @dataclass(frozen=True, kw_only=True)
 class OutputRecord:
-    """An output that receives a table's rows. Two outputs are the same if they share any label."""
+    """An output that receives a table's rows."""
 
-    labels: tuple[str, ...]
-    # True if it is known to append or merge, so that running a partition again is not safe.
-    accumulates: bool
-    # The same run's outputs that append, and those that merge and are made from this one.
-    accumulating_later: tuple[str, ...] = ()
+    table: TableId
+    mode: SaveMode
+    # The names of the same run's outputs that a rerun would append to again.
+    appending: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class PartitionSample:
     """A sample of the rows that a partition last loaded for these outputs. Kept while the partition has entries."""
 
-    partition: str
+    partition: Partition
     order: str
     outputs: tuple[str, ...]
     # None if the next run may load any rows: the last run had no rows or no entries, or `--drop` allowed new data.
     file: str | None
+    # How many rows it loaded. Version 0.3 did not count them.
+    rows: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class KnownRows:
     """The orphan rows that a partition had under a check with `known=`."""
 
-    partition: str | None
+    partition: Partition | None
     order: str
     on: tuple[str, ...]
     file: str
@@ -234,13 +246,17 @@ class Archive:
     """A file of closed entries, which only a rerun needs."""
 
     file: str
-    partitions: tuple[str, ...]
+    partitions: tuple[Partition, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableLedger:
-    # The table's last known variable, location and checks. Any one of them identifies it.
-    labels: tuple[str, ...]
+    """What one table owes in one series. Series share nothing."""
+
+    table: TableId
+    # The checks on it, as `module:name`.
+    checks: tuple[str, ...] = ()
+    series: str = ""
     outputs: dict[str, OutputRecord] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
     # The samples. The stored name is `slices`.
@@ -258,14 +274,21 @@ class TableLedger:
         ]
         return {record.file for record in records if record.file}
 
-    def accumulating(self, outputs: Iterable[str]) -> list[str]:
-        """Return the outputs that make a rerun unsafe. A ledger of version 1 has no modes, so all its outputs count."""
-        known = {name: self.outputs.get(name, OutputRecord(labels=(), accumulates=True)) for name in outputs}
-        own = (name for name, output in known.items() if output.accumulates)
-        return sorted({*own, *(name for output in known.values() for name in output.accumulating_later)})
+    @property
+    def outputs_with_rows(self) -> dict[str, OutputRecord]:
+        """The outputs that lack rows, or whose rows have moved. An archive may hold rows of any output."""
+        names = {name for entry in self.entries for name in entry.outputs}
+        return {name: output for name, output in self.outputs.items() if name in names or self.archives}
 
-    def all_accumulate(self, outputs: Iterable[str]) -> bool:
-        return all(self.outputs[name].accumulates for name in outputs)
+    def appending(self, outputs: Iterable[str]) -> list[str]:
+        """Return the outputs that make a rerun unsafe. A ledger of version 1 has no modes, so all its outputs count."""
+        found: set[str] = set()
+        for name in outputs:
+            found.update(self.outputs[name].appending if name in self.outputs else [name])
+        return sorted(found)
+
+    def merging(self, outputs: Iterable[str]) -> list[str]:
+        return sorted(name for name in outputs if name in self.outputs and self.outputs[name].mode == "merge")
 
     def with_entries(self, entries: Iterable[Entry | None]) -> Self:
         """Replace the entries, and remove the samples of partitions that no longer have any."""

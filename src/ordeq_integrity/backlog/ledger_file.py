@@ -1,18 +1,20 @@
 """Reads and atomically updates `backlog/ledger.json`, and deletes the files that it no longer lists."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from weakref import WeakKeyDictionary
 
 from ordeq_integrity.backlog.ledger import Archive, Entry, Ledger, PartitionSample, TableLedger
 from ordeq_integrity.backlog.version_1 import is_version_1, read_version_1
+from ordeq_integrity.backlog.version_2 import entries_in_series, split_by_series, upgraded_ledger
+from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.runs import RUN_ID, run_id_at
 from ordeq_integrity.store.decoding import DamagedFileError, decode, encode
 from ordeq_integrity.store.folder import BACKLOG, ResultsFolder
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LEDGER = f"{BACKLOG}/ledger.json"
 _ADVICE = "it records which rows are owed, so restore it from a backup"
 _MAX_CLOSED_ENTRIES = 50
@@ -72,8 +74,8 @@ def _decode(folder: ResultsFolder, content: bytes) -> Ledger:
         if is_version_1(content):
             ledger = read_version_1(content, place, _ADVICE)
         else:
-            ledger = decode(Ledger, content, place, version=FORMAT_VERSION, advice=_ADVICE)
-        _last_seen[folder] = content, ledger
+            ledger = decode(Ledger, content, place, version=FORMAT_VERSION, advice=_ADVICE, upgrade=upgraded_ledger)
+        _last_seen[folder] = content, split_by_series(ledger)
     return _last_seen[folder][1]
 
 
@@ -107,30 +109,29 @@ def _entries_to_archive(ledger: Ledger, table: TableLedger) -> list[Entry]:
     return closed if len(closed) > _MAX_CLOSED_ENTRIES else []
 
 
-def restore_archives(folder: ResultsFolder, ledger: Ledger, partition: str | None, since: str | None = None) -> Ledger:
+def restore_archives(folder: ResultsFolder, ledger: Ledger, partitions: Collection[str | None]) -> Ledger:
     """Return the ledger with the entries of `archives_needed` back in it."""
-    wanted = archives_needed(ledger, partition, since)
+    wanted = archives_needed(ledger, partitions)
 
     def restored(table: TableLedger) -> TableLedger:
         needed = [archive for archive in table.archives if archive in wanted]
         contents = [_read_archive(folder, archive) for archive in needed]
+        # An archive of version 0.3 may be shared by several series.
+        entries = entries_in_series((entry for content in contents for entry in content.entries), table.series)
+        slices = [each for content in contents for each in content.slices if each.partition.series == table.series]
         return replace(
             table,
-            entries=[*(entry for content in contents for entry in content.entries), *table.entries],
-            slices=[*(each for content in contents for each in content.slices), *table.slices],
+            entries=[*entries, *table.entries],
+            slices=[*slices, *table.slices],
             archives=[archive for archive in table.archives if archive not in needed],
         )
 
     return ledger.with_tables(map(restored, ledger.tables))
 
 
-def archives_needed(ledger: Ledger, partition: str | None, since: str | None) -> set[Archive]:
-    """Return the archives that have entries of the partition, and those written after the run `since`."""
-    return {
-        archive
-        for archive in _archives(ledger)
-        if partition in archive.partitions or (since and archive.file > f"{BACKLOG}/{since}")
-    }
+def archives_needed(ledger: Ledger, partitions: Collection[str | None]) -> set[Archive]:
+    """Return the archives that have entries of these partitions."""
+    return {archive for archive in _archives(ledger) if any(each in partitions for each in archive.partitions)}
 
 
 def is_time_to_sweep(ledger: Ledger) -> bool:
@@ -167,7 +168,7 @@ def _archives(ledger: Ledger) -> set[Archive]:
 
 def _files_in(folder: ResultsFolder, archive: Archive) -> set[str]:
     content = _read_archive(folder, archive)
-    return TableLedger(labels=(), entries=content.entries, slices=content.slices).files
+    return TableLedger(table=TableId(), entries=content.entries, slices=content.slices).files
 
 
 def _read_archive(folder: ResultsFolder, archive: Archive) -> _ArchiveContent:

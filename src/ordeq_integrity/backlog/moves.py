@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from ordeq_integrity.backlog.draft import Draft
-from ordeq_integrity.backlog.encoding import SchemaMismatchError, encoding_of
+from ordeq_integrity.backlog.encoding import FILE, SchemaMismatchError, encoding_of
 from ordeq_integrity.backlog.ledger import Entry
 from ordeq_integrity.backlog.replacing import stored_keys, stored_versions
 from ordeq_integrity.backlog.row_store import by_layout
@@ -14,7 +14,7 @@ from ordeq_integrity.backlog.row_versions import VERSION
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import Frame
-from ordeq_integrity.text import counted
+from ordeq_integrity.text import counted, shown
 
 
 class RecallError(DeclarationError):
@@ -40,11 +40,14 @@ def apply_moves(draft: Draft) -> None:
         except SchemaMismatchError as error:
             message = f"rows that were replayed into this partition no longer fit {draft.child.name}: {error}"
             raise RecallError(f"{message}. They go back to the backlog; run this partition again", group) from None
-    outdated = [entry for entry in own if entry.state in ("replacing", "replaced") and entry.is_kept_if_replaced]
-    for group in by_layout(entry for entry in own if entry.is_replayed):
-        if _omit_replayed(draft, group) and draft.versions and draft.versions.row_version:
-            outdated += group
-    _omit_outdated(draft, outdated)
+    replayed = [entry for entry in own if entry.is_replayed]
+    for group in by_layout(replayed):
+        _omit_replayed(draft, group)
+    if draft.versions and draft.versions.row_version:
+        _omit(draft, _outdated_by(draft, replayed))
+    _omit_replaced(
+        draft, [each for each in own if each.state in ("replacing", "replaced") and each.is_kept_if_replaced]
+    )
 
 
 def append_rows(draft: Draft, group: Sequence[Entry]) -> None:
@@ -70,43 +73,62 @@ def _share_with_outputs(draft: Draft, moved: Sequence[Entry]) -> None:
         draft.put(replace(entry, outputs=tuple(sorted(draft.run.outputs.union(entry.outputs)))))
 
 
-def _omit_replayed(draft: Draft, group: Sequence[Entry]) -> bool:
-    """Omit the rows that equal the replayed rows. Return True if the child still had all of them."""
-    same = draft.same_values(draft.child)
+def _omit_replayed(draft: Draft, group: Sequence[Entry]) -> None:
+    """Omit the rows that equal the replayed rows. Raise if the child no longer has all of them."""
+    stored = draft.read(group)
+    same = draft.same_values(draft.child, stored)
     kept = whole = same.of_child()
     try:
-        kept = same.without(whole, same.of_stored(draft.read(group)))
+        kept = same.without(whole, same.of_stored(stored))
     except SchemaMismatchError as error:
         change = f"its columns have changed ({error})"
     else:
         change = "its rows have changed"
-    had_all = tables.height(whole) - tables.height(kept) == sum(entry.rows for entry in group)
-    # A merge overwrites the old version with the corrected row. An output for each partition would count both.
-    if not had_all and not draft.before.all_accumulate(draft.run.outputs):
+    if tables.height(whole) - tables.height(kept) != sum(entry.rows for entry in group):
         message = f"{_rows(group)} of {draft.child.name} were replayed, and {change} since"
         raise RecallError(f"{message}. {recall_advice(group)}", group)
     _keep(draft, kept)
-    return had_all
 
 
-def _omit_outdated(draft: Draft, entries: Sequence[Entry]) -> None:
-    """Omit the versions that are not newer than those in the entries, because they would overwrite the correction."""
-    if not entries:
+def _omit_replaced(draft: Draft, entries: Sequence[Entry]) -> None:
+    """Omit the rows of which a later partition has newer versions, unless each partition is a whole snapshot."""
+    if not entries or (draft.snapshot and not draft.run.merges):
         return
-    if not (versions := draft.versions):
+    if not draft.versions:
         raise DeclarationError(
             f"rows of this partition were replaced by newer versions, and without row_key they cannot be found in "
             f"{draft.child.name}; restore row_key"
         )
+    outdated = _outdated_by(draft, entries)
+    if outdated.height and draft.snapshot is None and not (draft.run.merges or draft.is_dry_run):
+        entry = next(entry for entry in entries if entry.file == outdated[FILE][0])
+        raise DeclarationError(
+            f"{draft.versions.describe(outdated.select(draft.versions.names).row(0))} was replaced by partition "
+            f"{shown(entry.target)}. If each partition holds all of {draft.child.name}, this rerun needs the row: "
+            "set snapshot=True on the key. If each holds only new and changed rows, set snapshot=False"
+        )
+    _omit(draft, outdated)
+
+
+def _outdated_by(draft: Draft, entries: Sequence[Entry]) -> pl.DataFrame:
+    """Return the child's copies of the entries' rows, with their FILE. For a merge, older versions count too."""
+    versions = draft.versions
+    assert versions
     if (keys := stored_keys(draft, versions, entries)).is_empty():
-        return
-    gone = stored_versions(draft, versions, entries, keys).rename({VERSION: "gone"})
-    pairs = versions.ranked(versions.versions_in(draft.child, keys).join(gone, on=versions.names), VERSION, "gone")
-    _keep(draft, versions.split(draft.child, pairs.filter(pl.col(f"{VERSION}_rank") <= pl.col("gone_rank")))[1])
+        return keys
+    stored = stored_versions(draft, versions, entries, keys).rename({VERSION: "stored"})
+    pairs = versions.ranked(versions.versions_in(draft.child, keys).join(stored, on=versions.names), VERSION, "stored")
+    rank, stored_rank = pl.col(f"{VERSION}_rank"), pl.col("stored_rank")
+    return pairs.filter(rank <= stored_rank if draft.run.merges else rank == stored_rank)
+
+
+def _omit(draft: Draft, outdated: pl.DataFrame) -> None:
+    if draft.versions and outdated.height:
+        _keep(draft, draft.versions.split(draft.child, outdated)[1])
 
 
 def _keep(draft: Draft, rows: Frame) -> None:
-    draft.child = replace(draft.child, native=draft.child.hand_back(rows, {}))
+    draft.child = replace(draft.child, native=draft.child.hand_back(rows, {}), has_lost_rows=True)
 
 
 def _rows(entries: Sequence[Entry]) -> str:

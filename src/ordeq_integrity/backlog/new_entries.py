@@ -51,7 +51,7 @@ def add_entries(draft: Draft, findings: Mapping[str, Findings], loaded: pl.DataF
             Entry(
                 **vars(draft.store.write(rows.native, expected=count)),
                 partition=draft.run.partition,
-                order=draft.order.first_run,
+                order=draft.order.own.first_run,
                 since=time_of_run(draft.run.run_id),
                 run_id=draft.run.run_id,
                 causes=(cause,),
@@ -65,9 +65,20 @@ def add_entries(draft: Draft, findings: Mapping[str, Findings], loaded: pl.DataF
     if (versions := draft.versions) and loaded is not None:
         entries = [kept for entry in entries if (kept := _newest_in_batch(draft, versions, entry, loaded))]
     entries = _merge_overlaps(draft, entries)
-    _keep_since(draft, entries)
+    newly_owed = _keep_since(draft, entries)
+    if _may_be_corrected_already(draft):
+        for entry in newly_owed:
+            draft.put(replace(entry, is_late=True))
+            draft.outdates_later_partitions = True
     if versions and entries and len(draft.entries) > len(entries):
         keep_newest_versions(draft, versions)
+
+
+def _may_be_corrected_already(draft: Draft) -> bool:
+    """Return True if a later partition may have newer versions of today's orphans. Only its rerun can tell."""
+    if not (draft.later and draft.versions) or draft.snapshot or draft.run.appends:
+        return False
+    return bool(draft.versions.row_version) or draft.run.merges
 
 
 def upgrade_entries(draft: Draft) -> None:
@@ -125,8 +136,8 @@ def _refuse_different_rows(draft: Draft, versions: RowVersions, tied: pl.DataFra
         )
 
 
-def _keep_since(draft: Draft, entries: Sequence[Entry]) -> None:
-    """Keep the original `since` for rows that were already owed.
+def _keep_since(draft: Draft, entries: Sequence[Entry]) -> Sequence[Entry]:
+    """Keep the original `since` for rows that were already owed, and return the entries of the other rows.
 
     A row that a rerun sets aside again also stays confirmed: the outputs lack it, however that run ends.
     """
@@ -137,11 +148,12 @@ def _keep_since(draft: Draft, entries: Sequence[Entry]) -> None:
         is_confirmed = old.file in confirmed and old.state == "owed" and draft.run.outputs == set(old.outputs)
         parts, rest = [_split_by(draft, entry, old) for entry in entries], cast(Entry | None, old)
         for again in filter(None, (each.taken for each in parts)):
-            draft.put(replace(again, since=old.since, is_confirmed=is_confirmed))
+            draft.put(replace(again, since=old.since, is_confirmed=is_confirmed, is_late=old.is_late))
             if is_confirmed and rest:
                 copy, rest = _split_by(draft, rest, again)
                 draft.entries.pop(copy.file if copy else "", None)
         entries = [each.rest for each in parts if each.rest]
+    return entries
 
 
 def _merge_overlaps(draft: Draft, entries: Sequence[Entry]) -> list[Entry]:

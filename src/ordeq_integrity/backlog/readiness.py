@@ -44,7 +44,9 @@ def count_ready_rows(draft: Draft, matches: Mapping[str, Match], excused: Collec
 
     for group in grouped_by(entries, lambda entry: (entry.layout, entry.causes, checks_to_try(entry))):
         stored, tried = draft.read(group, with_paths=True), [matches[name] for name in checks_to_try(group[0])]
-        has_replay = group[0].is_set_aside and any(check.rule.replay for check in draft.checks_for(group[0]))
+        # A later snapshot has the row itself, unless the row was deleted.
+        may_replay = group[0].is_set_aside and not draft.snapshot
+        has_replay = may_replay and any(check.rule.replay for check in draft.checks_for(group[0]))
         try:
             stored, bound = bind_to_stored(draft.child, stored, tried)
         except SchemaMismatchError as error:
@@ -70,7 +72,7 @@ def _obstacle_elsewhere(draft: Draft, entry: Entry) -> str | None:
     if draft.run.shares_outputs(entry):
         return None
     # The rows were already ready before this new partition, so probably no job writes those outputs any more.
-    if entry.readiness.ready_rows and draft.order.is_newest and not (draft.is_dry_run or entry.readiness.obstacle):
+    if entry.readiness.ready_rows and draft.is_newest and not (draft.is_dry_run or entry.readiness.obstacle):
         return f"they are owed to {', '.join(entry.outputs)}, which this run does not write"
     return entry.readiness.obstacle
 

@@ -44,7 +44,7 @@ def separated(draft: Draft, check: Check, moved_parents: Sequence[Entry]) -> Ite
 def recall_parents(draft: Draft, check: Check, moved_parents: Sequence[Entry]) -> None:
     """Raise if this run has set rows aside only because their parents have moved to another partition."""
     own = [entry for entry in moved_parents if entry.partition == draft.run.partition]
-    if draft.before.accumulating(draft.run.outputs):
+    if draft.run.appends:
         return
     for entry, parents in separated(draft, check, own):
         if entry.run_id == draft.run.run_id and len(entry.causes) == 1:

@@ -11,15 +11,16 @@ from ordeq_integrity.backlog.ledger import Entry
 from ordeq_integrity.backlog.readiness import for_expressions
 from ordeq_integrity.backlog.row_store import by_layout, entry_files
 from ordeq_integrity.backlog.row_versions import VERSION, RowVersions
-from ordeq_integrity.backlog.samples import previous_rows
+from ordeq_integrity.backlog.same_keys import fetch_values, rows_with
+from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import INTERNAL
+from ordeq_integrity.measure.known_keys import as_text
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.together import grouped_by
-from ordeq_integrity.store.partition_names import is_before, sortable_time
+from ordeq_integrity.text import command_line, shown
 
 _TODAYS_VERSION, _ORDER = "todays_version", "order"
-_FULL_LOAD_SHARE = 0.75
 
 
 def replace_older_versions(
@@ -29,24 +30,27 @@ def replace_older_versions(
 
     Return the child's versions of today's orphans and of the owed rows, or None if there are neither.
     """
-    partition = draft.run.partition
     owed = draft.select(lambda entry: _can_replace(draft, entry))
     if not (owed or orphan_keys):
         return None
     owed_keys = stored_keys(draft, versions, owed if draft.is_first_stage else [])
-    previous = previous_rows(draft) if owed_keys.height else None
-    wanted = pl.concat(each.select(versions.names) for each in (owed_keys, *orphan_keys, previous) if each is not None)
+    wanted = pl.concat(each.select(versions.names) for each in (owed_keys, *orphan_keys))
     if wanted.is_empty():
         return None
-    loaded = versions.versions_in(draft.child.original or draft.child, wanted, where=draft.conditions)
-    received = draft.select(lambda entry: entry.is_replayed and entry.target == partition)
-    own = loaded.join(stored_keys(draft, versions, received), on=versions.names, how="anti")
-    # A full load contains the previous partition's rows again. A rerun of a full load must not omit any rows.
-    again = 0 if previous is None else previous.join(own, on=previous.columns, how="semi").height / previous.height
-    is_full_load = again > _FULL_LOAD_SHARE
+    # The rows that have moved to other partitions count too. They are still this partition's versions.
+    own = loaded = versions.versions_in(draft.loaded.original or draft.loaded, wanted, where=draft.conditions)
+    if draft.child is not draft.loaded:
+        loaded = versions.versions_in(draft.child, wanted, where=draft.conditions)
+        if versions.row_version:
+            loaded = pl.concat([loaded, own.join(loaded, on=[*versions.names, VERSION], how="anti")])
+    if draft.snapshot and owed_keys.height and not tables.is_empty(draft.loaded.open([])):
+        own = pl.concat([own, _deletes(draft, versions, owed, owed_keys, own)], how="diagonal")
     affected = set(owed_keys.join(own, on=versions.names, how="semi")[FILE].unique())
     for entry in _outdated(draft, versions, [entry for entry in owed if entry.file in affected], own):
-        is_kept = entry.is_set_aside and entry.partition is not None and not is_full_load
+        # The partition into which it was replayed still has the old version.
+        draft.outdates_later_partitions |= entry.state == "delivered"
+        is_needed_by_rerun = draft.run.merges or not draft.snapshot
+        is_kept = entry.is_set_aside and entry.partition is not None and is_needed_by_rerun
         draft.put(entry.start_replacing(draft.run, is_kept=is_kept))
     if owed_keys.select(versions.names).n_unique() < owed_keys.height:
         keep_newest_versions(draft, versions)
@@ -56,11 +60,47 @@ def replace_older_versions(
 def _can_replace(draft: Draft, entry: Entry) -> bool:
     if entry.involves(draft.run.partition) or entry.run_id == draft.run.run_id:
         return False
+    if draft.snapshot and not draft.is_earlier(entry):
+        return False
     if entry.state == "delivered":
-        # A later partition replayed these rows without seeing this run's versions. If it kept the rows, its rerun
-        # would merge them over their corrections.
-        return draft.run.merges and entry.run_id > draft.order.first_run
+        # A later partition replayed these rows without seeing this run's versions. An append cannot take them back.
+        return entry.target in draft.later and not draft.run.appends
     return entry.state in ("owed", "claimed", "replacing")
+
+
+def _deletes(
+    draft: Draft, versions: RowVersions, owed: Sequence[Entry], keys: pl.DataFrame, loaded: pl.DataFrame
+) -> pl.DataFrame:
+    """Return the owed rows that a snapshot lacks. Like the deletes of a change feed, they replace the owed rows."""
+    return stored_versions(draft, versions, owed, keys).drop(FILE).join(loaded, on=versions.names, how="anti")
+
+
+def refuse_rows_of_other_series(draft: Draft, versions: RowVersions) -> None:
+    """Raise if the child has the `row_key` of a row that another series owes to a table into which both merge."""
+    merged = {name: each.table for name, each in draft.use.outputs.items() if each.mode == "merge"}
+    for other in draft.other_series:
+        for name, table in merged.items():
+            shared = {each for each, output in other.outputs.items() if table.is_stored_with(output.table)}
+            owed = [entry for entry in other.entries if entry.is_open and not shared.isdisjoint(entry.outputs)]
+            if (keys := stored_keys(draft, versions, owed)).is_empty():
+                continue
+            if (both := keys.join(versions.versions_in(draft.loaded, keys), on=versions.names, how="semi")).height:
+                entry = next(entry for entry in owed if entry.file == both[FILE][0])
+                raise _one_row_or_two(draft, versions, entry, both.select(versions.names).head(1), name)
+
+
+def _one_row_or_two(draft: Draft, versions: RowVersions, entry: Entry, key: pl.DataFrame, output: str) -> Exception:
+    stored, cause = draft.read([entry]), entry.causes[0]
+    options = ["--partition", entry.owed_by] if entry.owed_by else []
+    if stored.has(cause.on):
+        foreign_key = fetch_values(stored, rows_with(stored, versions.row_key, key, cause.on), cause.on)
+        options += [word for part in foreign_key for word in ("--key", as_text(part)[0])]
+    drop = command_line("backlog", "--drop", *options, *draft.store.folder.as_option, check=cause.check)
+    return DeclarationError(
+        f"{versions.describe(key.row(0))} is owed by partition {shown(entry.owed_by)}, and this other series merges a "
+        f"row with that row_key into {output} too. If they are two rows, add the column that tells them apart to "
+        f"row_key and to the merge. If they are one, drop the owed rows of its key: {drop}"
+    )
 
 
 def review_replacements(draft: Draft, versions: RowVersions) -> None:
@@ -79,11 +119,13 @@ def review_replacements(draft: Draft, versions: RowVersions) -> None:
 
 def keep_newest_versions(draft: Draft, versions: RowVersions) -> None:
     """Replace older versions of a row that the backlog has several times. Partitions can run in any order."""
+    if draft.snapshot:
+        return
     entries = draft.select(lambda entry: entry.state in ("owed", "claimed") and not draft.is_superseded(entry))
     keys = stored_keys(draft, versions, entries).select(versions.names)
     if (repeated := keys.filter(keys.is_duplicated())).is_empty():
         return
-    orders = {entry.file: f"{sortable_time(entry.partition)} {entry.order}" for entry in entries}
+    orders = {entry.file: entry.position for entry in entries}
     stored = versions.ranked(stored_versions(draft, versions, entries, repeated), VERSION)
     stored = stored.with_columns(pl.col(FILE).cast(pl.String).replace_strict(orders).alias(_ORDER))
     age = [f"{VERSION}_rank", _ORDER]
@@ -132,7 +174,7 @@ def _outdated(draft: Draft, versions: RowVersions, entries: Sequence[Entry], own
     """Split off the entries' rows of which `own` has newer versions, and yield the entries of those."""
     for group in grouped_by(entries, lambda entry: (entry.layout, entry.causes)):
         if not versions.row_version:
-            group = [entry for entry in group if entry.involves(draft.run.partition) or _is_earlier(entry, draft)]
+            group = [entry for entry in group if entry.involves(draft.run.partition) or draft.is_earlier(entry)]
         if not (group and own.height):
             continue
         todays = own.rename({VERSION: _TODAYS_VERSION})
@@ -140,19 +182,14 @@ def _outdated(draft: Draft, versions: RowVersions, entries: Sequence[Entry], own
         pairs = _without_ignored_rows(draft, versions, group, pairs)
         versions.refuse_null(pairs.filter(pl.col(VERSION) != ""), _TODAYS_VERSION)
         pairs = versions.ranked(pairs, VERSION, _TODAYS_VERSION)
-        older = pairs.filter(pl.col(f"{_TODAYS_VERSION}_rank") >= pl.col(f"{VERSION}_rank"))
+        # Of two equal versions, the one in the later partition counts.
+        later = [entry.file for entry in group if not (draft.is_earlier(entry) or entry.involves(draft.run.partition))]
+        todays_rank, rank = pl.col(f"{_TODAYS_VERSION}_rank"), pl.col(f"{VERSION}_rank")
+        older = pairs.filter((todays_rank > rank) | (todays_rank == rank) & ~pl.col(FILE).cast(pl.String).is_in(later))
         by_file = {entry.file: entry for entry in group}
         for (file,), rows in older.group_by(FILE):
             if outdated := _split_off(draft, versions, by_file[file], rows):
                 yield outdated
-
-
-def _is_earlier(entry: Entry, draft: Draft) -> bool:
-    """Return True if the entry's partition comes before this run's, by date or else by first run."""
-    own = draft.run.partition
-    return is_before(entry.partition, own) or (
-        entry.order <= draft.order.first_run and not is_before(own, entry.partition)
-    )
 
 
 def _split_off(draft: Draft, versions: RowVersions, entry: Entry, rows: pl.DataFrame) -> Entry | None:
@@ -189,7 +226,7 @@ def _readable(draft: Draft, versions: RowVersions, entries: Sequence[Entry]) -> 
 
 def _has_columns(draft: Draft, versions: RowVersions, group: Sequence[Entry]) -> bool:
     stored = draft.read(group[:1])
-    return bool(stored.adapter.columns) and stored.has(versions.columns)
+    return bool(stored.adapter.columns) and stored.has(versions.row_key)
 
 
 def _with_entry_files(rows: pl.DataFrame) -> pl.DataFrame:

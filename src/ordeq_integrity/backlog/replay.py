@@ -20,7 +20,6 @@ from ordeq_integrity.measure.frame import Frame
 from ordeq_integrity.measure.match import Match, flag_all
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.together import grouped_by
-from ordeq_integrity.store.partition_names import is_before, is_same_series
 from ordeq_integrity.text import grouped
 
 
@@ -73,15 +72,20 @@ def replay(draft: Draft, matches: Mapping[str, Match], holds: Sequence[Hold]) ->
 
 
 def _may_receive(draft: Draft, entry: Entry) -> bool:
-    """Return False if the rows must wait for a later partition, or for one of their own series, such as a country."""
-    own = draft.run.partition
-    shares_output = draft.before.all_accumulate(draft.run.outputs)
-    return not is_before(own, entry.partition) and (shares_output or is_same_series(own, entry.partition))
+    """Return False if the rows must wait for a later partition, or for those that may have newer versions of them."""
+    if draft.is_dry_run:
+        return True
+    outputs = [output.table for output in draft.use.outputs.values()]
+    return draft.is_earlier(entry) and not (entry.is_late and draft.order.last_to_rerun(outputs) > entry.position)
 
 
 def _obstacle_in_ledger(draft: Draft, entry: Entry) -> str | None:
     if entry.partition is None:
         return "their run named no partition"
+    if unknown := [output for output, columns in draft.use.partition_columns.items() if columns is None]:
+        return f"a save overwrites parts of {unknown[0]}, and its partition_by does not name their columns"
+    if draft.versions and not draft.read([entry]).has(draft.versions.row_key):
+        return f"they lack the row_key {grouped(draft.versions.row_key)}"
     if draft.is_dry_run:
         return None
     if unwritten := sorted(set(entry.outputs) - draft.run.outputs):
@@ -128,7 +132,7 @@ def _claim_rows(
 
 
 def _may_replay(draft: Draft) -> bool:
-    return draft.order.is_newest and not draft.is_dry_run
+    return draft.is_newest and not draft.is_dry_run
 
 
 def _split_off(draft: Draft, entry: Entry, matches: Mapping[str, Match], holds: Sequence[Hold]) -> Entry | None:
@@ -159,7 +163,7 @@ def _conditions(
     partitioned = {
         output: own
         for output, columns in draft.use.partition_columns.items()
-        if (own := [column for column in columns if draft.loaded.has([column])])
+        if (own := [column for column in columns or () if draft.loaded.has([column])])
     }
     parts = [FILE] if with_paths else []
     parts += [column for columns in (*partitioned.values(), *(hold.columns for hold in holds)) for column in columns]

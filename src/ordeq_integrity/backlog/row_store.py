@@ -20,7 +20,7 @@ _MAX_CACHED_ROWS = 100_000
 
 class RowStore:
     def __init__(self, folder: ResultsFolder, run_id: str, before_writing: Callable[[], None]) -> None:
-        self._files, self._run_id, self._before_writing = folder.files, run_id, before_writing
+        self.folder, self._files, self._run_id, self._before_writing = folder, folder.files, run_id, before_writing
         self._written: list[str] = []
         self._cache: dict[str, pl.DataFrame] = {}
 

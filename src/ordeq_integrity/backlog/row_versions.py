@@ -48,18 +48,24 @@ class RowVersions:
         self, source: Source, keys: pl.DataFrame, extra: Sequence[str] = (), where: Mapping[str, Any] | None = None
     ) -> pl.DataFrame:
         """Fetch the versions that the source has of these keys, with `extra` columns and one for each condition."""
-        rows = rows_with(source, self.row_key, keys, [*self.columns, *extra], where)
+        columns = self._columns_in(source)
+        rows = rows_with(source, self.row_key, keys, [*columns, *extra], where)
         rows = rows.rename({source.column(name): name for name in extra})
-        return self.fit(self.with_version(fetch_values(source, rows, self.columns, [*extra, *(where or ())])))
+        return self.fit(self.with_version(fetch_values(source, rows, columns, [*extra, *(where or ())])))
+
+    def _columns_in(self, source: Source) -> list[str]:
+        """Rows that were stored before the table had its `row_version` column have a null version."""
+        return self.columns if self.row_version and source.has(self.columns) else self.row_key
 
     def with_version(self, values: pl.DataFrame) -> pl.DataFrame:
         """Replace the `row_version` column of fetched values by VERSION."""
-        version = as_text(values[:, len(self.names)]) if self.row_version else pl.lit("")
-        return values.with_columns(version.alias(VERSION)).drop(f"key_{len(self.names)}", strict=False)
+        column = f"key_{len(self.names)}"
+        version = as_text(values[column]) if column in values else pl.lit("")
+        return values.with_columns(version.alias(VERSION)).drop(column, strict=False)
 
     def split(self, source: Source, versions: pl.DataFrame) -> tuple[Frame, Frame]:
         """Return the source's rows that have these versions, and its other rows."""
-        if not self.row_version:
+        if self._columns_in(source) == self.row_key:
             return split_by(source, self.row_key, versions)
         own = fetch_values(source, rows_with(source, self.row_key, versions, self.columns), self.columns)
         numbered = self.fit(self.with_version(own).with_columns(position=pl.int_range(own.height)))

@@ -17,11 +17,18 @@ _IDENTITY, _IS_IN_OTHER, _IS_OTHER, _IS_SPARE = "identity", "is_in_other", "is_o
 class SameValues:
     """All frames in this class have the child's types, engine and safe column names."""
 
-    def __init__(self, child: Source, key: str | None) -> None:
-        """Compare rows of `child`. `key` is a nearly unique column, used to filter the larger side first."""
+    def __init__(self, child: Source, key: str | None, stored: Source | None = None) -> None:
+        """Compare rows of `child`. `key` is a nearly unique column, used to filter the larger side first.
+
+        The columns that the child has gained since the rows in `stored` were stored are not compared.
+        """
         self._child = child
         self._columns = [safe_name(position) for position in range(len(child.adapter.columns))]
+        shared = stored and [child.column(name) for name in child.adapter.columns if name in stored.adapter.columns]
+        self._compared = shared or self._columns
         self._key = child.column(key) if key and child.has([key]) else self._columns[0]
+        if self._key not in self._compared:
+            self._key = self._compared[0]
 
     def of_child(self, where: Any = None) -> Frame:
         return self._child.open(self._child.adapter.columns, where)
@@ -42,16 +49,16 @@ class SameValues:
 
     def among(self, rows: Frame, other: Frame) -> Frame:
         """Return the rows that `other` has too."""
-        flagged = _flag_among(rows, self._narrowed(other, rows), self._columns)
+        flagged = _flag_among(rows, self._narrowed(other, rows), self._compared)
         return flagged.filter(nw.col(_IS_IN_OTHER)).select(rows.columns)
 
     def without(self, rows: Frame, other: Frame) -> Frame:
         """Remove one row for each equal row in `other`."""
         other = self._narrowed(other, rows)
-        flagged = _flag_among(rows, other, self._columns)
+        flagged = _flag_among(rows, other, self._compared)
         both = [
             flagged.filter(nw.col(_IS_IN_OTHER)).with_columns(nw.lit(0).alias(_IS_OTHER)),
-            _with_identity(other, self._columns).with_columns(nw.lit(1).alias(_IS_OTHER)),
+            _with_identity(other, self._compared).with_columns(nw.lit(1).alias(_IS_OTHER)),
         ]
         is_other = nw.col(_IS_OTHER)
         # The rows of `other` are numbered last, so those of `rows` count from 1.

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import polars as pl
 
-from ordeq_integrity.backlog import amounts, known_rows, moves, new_entries, references, replacing, samples
+from ordeq_integrity.backlog import amounts, known_rows, moves, new_entries, references, replacing, reruns
 from ordeq_integrity.backlog.draft import Draft
 from ordeq_integrity.backlog.ledger import Entry, TableLedger
 from ordeq_integrity.backlog.readiness import count_ready_rows
@@ -84,6 +84,7 @@ class BacklogStage:
             _debt(table, check, draft),
             replayed=sum(entry.rows for entry in replayed),
             replaced=sum(entry.rows for entry in replaced) + (draft.outdated_orphans if is_first else 0),
+            removed=sum(rows for entry, rows in draft.removed if check in draft.checks_for(entry)),
         )
 
     def debt_before(self, check: Check) -> Debt | None:
@@ -129,7 +130,7 @@ class BacklogStage:
         new_entries.upgrade_entries(draft)
         if not draft.is_first_stage:
             return
-        samples.refuse_other_data(draft)
+        reruns.refuse_other_data(draft)
         for entry in draft.select(lambda entry: draft.run.partition and entry.partition == draft.run.partition):
             draft.put(entry if entry.is_replayed else entry.reopen())
         if draft.versions:
@@ -143,6 +144,7 @@ class BacklogStage:
         if draft.is_dry_run:
             return
         if versions := draft.versions:
+            replacing.refuse_rows_of_other_series(draft, versions)
             orphans = [rows for each in self._findings(draft).values() for _, rows, _ in new_entries.owed_rows(each)]
             keys = list(map(versions.keys_of, orphans))
             earlier = dict(draft.entries)
@@ -192,7 +194,7 @@ class BacklogStage:
         new_entries.add_entries(draft, self._findings(draft), self._loaded_versions.get(draft))
         for check in draft.checks:
             references.recall_parents(draft, check, self._transaction.moved_parents(check))
-        samples.record_sample(draft)
+        reruns.record_sample(draft)
         amounts.add_up_measures(draft)
 
     def _measure(self) -> Measured:

@@ -7,9 +7,10 @@ from datetime import datetime
 from decimal import Decimal, localcontext
 
 from ordeq_integrity.backlog.ledger import Cause, Entry, TableLedger
+from ordeq_integrity.identity.partition import Partition, series_of
+from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.store.folder import ResultsFolder
-from ordeq_integrity.store.partition_names import in_load_order
-from ordeq_integrity.store.partitions import list_partitions
+from ordeq_integrity.store.partitions import PartitionRecord, list_partitions
 from ordeq_integrity.text import MOST_LISTED
 
 
@@ -17,7 +18,7 @@ from ordeq_integrity.text import MOST_LISTED
 class Owed:
     name: str
     module: str | None
-    partition: str | None
+    partition: Partition | None
     rows: int
     # The sum of the check's `measure`, if it is known, and the time when the oldest row was first owed.
     measure: Decimal | None
@@ -36,15 +37,16 @@ class Owed:
     obstacle: str | None
     # True if all of them wait for parent rows that were themselves set aside.
     follows_parent: bool
-    # The outputs that lack the rows, and those of them that append or merge.
+    # The outputs that lack the rows. Then those that append or merge, and those that a rerun would append to again.
     outputs: list[str]
     accumulating_outputs: list[str]
+    appending_outputs: list[str]
 
 
 def owed_by_partition(table: TableLedger, measure: str | None = None) -> list[Owed]:
     """List what the table owes, oldest partition first. A row that breaks two keys is listed under both."""
     groups: dict[tuple[str, str | None, str | None], list[tuple[Cause, Entry]]] = {}
-    for entry in sorted((entry for entry in table.entries if entry.is_open), key=lambda entry: entry.order):
+    for entry in sorted((entry for entry in table.entries if entry.is_open), key=lambda entry: entry.position):
         for cause in entry.causes:
             groups.setdefault((cause.check, cause.module, entry.owed_by), []).append((cause, entry))
     return [_owed(table, group, measure) for group in groups.values()]
@@ -52,22 +54,42 @@ def owed_by_partition(table: TableLedger, measure: str | None = None) -> list[Ow
 
 def partitions_to_rerun(folder: ResultsFolder, owed: Sequence[Owed], only: str | None) -> list[str]:
     """List the partitions whose rerun is safe and would help, in the order in which to run them."""
-    by_name = {each.name: each for each in list_partitions(folder)}
-    partitions = [by_name[name] for name in in_load_order(list(by_name))]
+    partitions = sorted((each for each in list_partitions(folder) if each.name), key=lambda each: each.position)
     failed = (each.name for each in partitions if only in (None, each.name) and each.needs_rerun)
-    repeating = {each.name for each in partitions if each.appended or each.would_repeat_rows}
-    helpful = (each.rerun for each in owed if not (each.accumulating_outputs and each.rerun in repeating))
+    repeating = {each.name for each in partitions if each.has_appended or each.would_repeat_rows}
+    helpful = (each.rerun for each in owed if not (each.appending_outputs and each.rerun in repeating))
     names = {name for name in (*failed, *helpful) if name}
-    # Each rerun that merges will overwrite the later partitions, so those must follow it.
-    merged: set[str] = set()
-    for each in (each for each in partitions if each.name and only is None and not each.would_repeat_rows):
-        if each.name in names or not merged.isdisjoint(each.saved):
-            names.add(each.name or "")
-            merged.update(each.merges)
+    if only is None:
+        names |= _to_replay_merged_rows(owed, partitions)
+        names |= _overwritten_by(names, partitions)
     # A partition cannot run while another one still has rows that were recalled to it.
     waiting = {each.partition for each in owed if each.rerun not in (None, each.partition)}
     position = {each.name: number for number, each in enumerate(partitions)}
-    return sorted(names, key=lambda name: (name in waiting, position.get(name, -1), name))
+    return sorted(names, key=lambda name: (name in waiting, position.get(Partition(name), -1), name))
+
+
+def _to_replay_merged_rows(owed: Sequence[Owed], partitions: Sequence[PartitionRecord]) -> set[str]:
+    """Return the newest partition of each series in which rows are ready to be merged. They need not wait for more."""
+    merging = (each for each in owed if each.accumulating_outputs == each.outputs and not each.appending_outputs)
+    ready = {series_of(each.partition) for each in merging if each.will_replay}
+    newest = {
+        series_of(each.name): each.name for each in partitions if any(output.mode == "merge" for output in each.outputs)
+    }
+    return {name for series in ready if (name := newest.get(series))}
+
+
+def _overwritten_by(names: set[str], partitions: Sequence[PartitionRecord]) -> set[str]:
+    """Return the later partitions that the merges of these reruns will overwrite, and that must follow them."""
+    found = set[str]()
+    merged: dict[str, set[TableId]] = {}
+    for each in partitions:
+        if each.name is None or each.would_repeat_rows:
+            continue
+        tables = merged.setdefault(each.name.series, set())
+        if each.name in names or any(table.may_overwrite(saved) for table in tables for saved in each.tables):
+            found.add(each.name)
+            tables.update(each.merged)
+    return found
 
 
 def counted_once(entries: Sequence[Entry]) -> list[Entry]:
@@ -105,8 +127,8 @@ def _owed(table: TableLedger, group: Sequence[tuple[Cause, Entry]], measure: str
     not_replayed = [entry for entry in ready if entry.readiness.obstacle or not entry.readiness.has_replay]
     overdue = [entry.readiness for its_cause, entry in group if its_cause.is_pending and entry in counted]
     outputs = _outputs(not_replayed or entries)
-    accumulating = table.accumulating(outputs)
-    rerun = first.partition if not_replayed and not accumulating else None
+    appending = table.appending(outputs)
+    rerun = first.partition if not_replayed and not appending else None
     return Owed(
         name=cause.check,
         module=cause.module,
@@ -123,7 +145,8 @@ def _owed(table: TableLedger, group: Sequence[tuple[Cause, Entry]], measure: str
         obstacle=next((entry.readiness.obstacle for entry in not_replayed if entry.readiness.obstacle), None),
         follows_parent=all(its_cause.follows_parent for its_cause, _ in group),
         outputs=outputs,
-        accumulating_outputs=accumulating,
+        accumulating_outputs=sorted({*appending, *table.merging(outputs)}),
+        appending_outputs=appending,
     )
 
 

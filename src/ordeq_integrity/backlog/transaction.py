@@ -4,7 +4,7 @@
 the run has succeeded. If the process dies at any point, the ledger contains only what is certain.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -12,15 +12,17 @@ from typing import TYPE_CHECKING
 
 from ordeq_integrity.backlog import ledger_file
 from ordeq_integrity.backlog.garbage import collector_paused
-from ordeq_integrity.backlog.identity import FoundTable, RunTables, TableUse, best_match, find_table
 from ordeq_integrity.backlog.ledger import Entry, Ledger, TableLedger, Writer
+from ordeq_integrity.backlog.matching import FoundTable, RunTables, TableUse, find_table, in_other_series, use_of
+from ordeq_integrity.backlog.moved_outputs import refuse_moved_outputs
 from ordeq_integrity.backlog.row_store import RowStore
 from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.identity.partition import Partition, series_of
+from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.measure.source import Check
-from ordeq_integrity.runs import Run
 from ordeq_integrity.store.files import Lease, LeaseTakenError
-from ordeq_integrity.store.folder import BACKLOG, ResultsFolder, digest
-from ordeq_integrity.store.partitions import PartitionOrder
+from ordeq_integrity.store.folder import BACKLOG, digest
+from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import command_line, counted, shown
 
 if TYPE_CHECKING:
@@ -32,10 +34,9 @@ class ConflictError(Exception):
 
 
 class BacklogTransaction:
-    def __init__(
-        self, folder: ResultsFolder, run: Run, tables: RunTables, order: Callable[[], PartitionOrder | None]
-    ) -> None:
-        self._folder, self._run, self._tables, self._order = folder, run, tables, order
+    def __init__(self, recorder: Recorder, tables: RunTables) -> None:
+        folder, run = recorder.folder, recorder.run
+        self._recorder, self._folder, self._run, self._tables = recorder, folder, run, tables
         self._saves = run.kind == "pipeline"
         self._store = RowStore(folder, run.id, before_writing=self._create_ledger)
         # The ledger as it was last read or written. None if there is no ledger yet.
@@ -52,7 +53,8 @@ class BacklogTransaction:
         """Read the ledger, and raise if the run would ignore rows in it."""
         self._refresh()
         for stored in self._ledger.tables if self._ledger and self._saves else ():
-            if use := best_match(stored, self._tables):
+            if stored.series == series_of(self._run.partition) and (use := use_of(stored, self._tables)):
+                refuse_moved_outputs(stored, use, self._run, self._folder)
                 self._refuse_removed_checks(use)
 
     def _refuse_removed_checks(self, use: TableUse) -> None:
@@ -84,16 +86,27 @@ class BacklogTransaction:
         for checks in children if self._saves and self._run.partition else ():
             if any(check.rule.can_owe_rows for check in checks) or self._find(self._use(checks)).table.entries:
                 self._lock(self._use(checks))
-        # A run with no partition is ordered after all earlier runs.
-        order = self._order() or PartitionOrder(self._run.id, is_newest=False)
-        # An old partition that merges may have newer versions of the rows that were replayed since its first run.
-        is_late_merge = (self._run.appending_outputs or self._run.merging_outputs) and not order.is_newest
-        self._refresh(archived_since=order.first_run if is_late_merge else None)
+        order = self._recorder.partition_order
+        later = {self._use(checks): order.later(_tables_of(self._use(checks))) for checks in children}
+        # This partition may have newer versions of the rows that were replayed into later ones.
+        has_row_key = [self._use(checks) for checks in children if checks[0].rule.row_key and self._saves]
+        self._refresh({name for use in has_row_key for name in later[use]})
         drafts = []
         for checks in children:
             found = self._find(use := self._use(checks))
-            run, is_first = self._writer(found), use not in self._prepared
-            drafts.append(Draft(use, found.table, checks, run, order, self._store, is_first_stage=is_first))
+            drafts.append(
+                Draft(
+                    use,
+                    found.table,
+                    checks,
+                    self._writer(found),
+                    order,
+                    self._store,
+                    later=set(later[use]),
+                    other_series=in_other_series(self._ledger or Ledger(), use, self._tables),
+                    is_first_stage=use not in self._prepared,
+                )
+            )
         return drafts
 
     def moved_parents(self, check: Check) -> list[Entry]:
@@ -111,6 +124,11 @@ class BacklogTransaction:
             self.save_counts(drafts)
             return
         if changed := [each for each in drafts if self._is_changed(each)]:
+            # Do this first. After the write, a retry could no longer tell that later partitions are behind.
+            if outdated := [
+                table for each in changed if each.outdates_later_partitions for table in _tables_of(each.use)
+            ]:
+                self._recorder.outdate_later_partitions(outdated)
             listed = self._listed
             # If the write raises, it may still have been made. So keep the new files, unless it was a conflict.
             self._listed = listed.union(*(draft.after.files for draft in changed))
@@ -181,8 +199,9 @@ class BacklogTransaction:
         return find_table(self._ledger or Ledger(), use, self._tables, saves=self._saves)
 
     def _writer(self, found: FoundTable) -> Writer:
-        merges = found.table.all_accumulate(found.outputs) and not self._run.appending_outputs
-        return Writer(self._run.id, self._run.partition, found.outputs, merges)
+        merges = len(found.table.merging(found.outputs)) == len(found.outputs)
+        appends = bool(found.table.appending(found.outputs))
+        return Writer(self._run.id, self._run.partition, found.outputs, merges, appends)
 
     def _lock(self, use: TableUse) -> None:
         """Lock the partition against other writers of these outputs. Otherwise it is unknown which run saved last."""
@@ -199,12 +218,12 @@ class BacklogTransaction:
         for lease in self._leases.values():
             lease.confirm()
 
-    def _refresh(self, archived_since: str | None = None) -> None:
-        """Read the ledger again, and restore the archives that this run needs."""
-        folder, partition = self._folder, self._run.partition
+    def _refresh(self, other_partitions: Collection[Partition] = ()) -> None:
+        """Read the ledger again, and restore the archives of this run's partition and of these others."""
+        folder, partitions = self._folder, {self._run.partition, *other_partitions}
         self._ledger = ledger_file.read_ledger(folder)
-        if self._ledger and ledger_file.archives_needed(self._ledger, partition, archived_since):
-            self._write(lambda ledger: ledger_file.restore_archives(folder, ledger, partition, archived_since))
+        if self._ledger and ledger_file.archives_needed(self._ledger, partitions):
+            self._write(lambda ledger: ledger_file.restore_archives(folder, ledger, partitions))
 
     def _create_ledger(self) -> None:
         """Create the ledger before the first row file, because row files without a ledger mean that it was lost."""
@@ -224,6 +243,10 @@ class BacklogTransaction:
         self._confirm_leases()
         self._ledger = ledger_file.update_ledger(self._folder, change)
         return self._ledger
+
+
+def _tables_of(use: TableUse) -> list[TableId]:
+    return [output.table for output in use.outputs.values()]
 
 
 def _has_new_counts(draft: "Draft") -> bool:

@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from ordeq_integrity.backlog.identity import check_labels, node_label
 from ordeq_integrity.backlog.ledger import Cause, Entry, Ledger, Readiness, RowFile, TableLedger
+from ordeq_integrity.backlog.matching import node_label
+from ordeq_integrity.backlog.version_2 import ALL_SERIES
+from ordeq_integrity.identity.partition import Partition
+from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.result import Location
 from ordeq_integrity.runs import RUN_ID, time_of_run
 from ordeq_integrity.store.decoding import DamagedFileError, decode
@@ -24,7 +27,7 @@ class _Record(RowFile):
 
 @dataclass(frozen=True, kw_only=True)
 class _OwedRecord(_Record):
-    partition: str | None
+    partition: Partition | None
     run_id: str
     is_set_aside: bool
     is_pending: bool
@@ -35,8 +38,8 @@ class _OwedRecord(_Record):
 
 @dataclass(frozen=True, kw_only=True)
 class _MoveRecord(_Record):
-    origin: str
-    target: str
+    origin: Partition
+    target: Partition
     state: Literal["claimed", "delivered", "recalled"]
 
 
@@ -53,14 +56,14 @@ def is_version_1(content: bytes) -> bool:
 def read_version_1(content: bytes, place: Location, advice: str) -> Ledger:
     """Convert the ledger, with a separate table for each check. The first run that reads the table merges them."""
     stored = decode(_Version1, content, place, advice=advice)
-    labels: dict[tuple[str | None, str], set[str]] = {}
-    entries: dict[tuple[str | None, str], list[Entry]] = {}
+    entries: dict[str, list[Entry]] = {}
     records: list[_OwedRecord | _MoveRecord] = [*stored.batches, *stored.moves]
     for record in records:
-        check = (record.module, record.name)
-        labels.setdefault(check, set()).update(check_labels(record.name, record.module, record.table))
-        entries.setdefault(check, []).append(_entry(record))
-    return Ledger(tables=[TableLedger(labels=tuple(sorted(labels[each])), entries=entries[each]) for each in entries])
+        entries.setdefault(f"{record.module}:{record.name}", []).append(_entry(record))
+    tables = [
+        TableLedger(table=TableId(), checks=(check,), series=ALL_SERIES, entries=entries[check]) for check in entries
+    ]
+    return Ledger(tables=tables)
 
 
 def _entry(record: _OwedRecord | _MoveRecord) -> Entry:

@@ -7,6 +7,7 @@ import typer
 from ordeq_integrity.cli.options import JsonOption, OutOption, out_arguments
 from ordeq_integrity.cli.output import print_answer, print_json, print_table
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.text import counted, printable, shown
 
 if TYPE_CHECKING:
@@ -25,6 +26,9 @@ def backlog(
     ] = None,
     output: Annotated[
         str | None, typer.Option(metavar="NAME", help="With --drop: only for this output, if you have removed it.")
+    ] = None,
+    confirm_move: Annotated[
+        str | None, typer.Option(metavar="RUN_ID", help="Confirm that outputs have moved, as this refused run found.")
     ] = None,
     out: OutOption = None,
     as_json: JsonOption = False,
@@ -52,6 +56,9 @@ def backlog(
     # A typing mistake must not look like an empty backlog.
     if not (ledger.tables or folder.exists()):
         raise DeclarationError(f"there is no results folder at {folder.location}; name the right one with --out")
+    if confirm_move:
+        _confirm_move(folder, confirm_move, as_json)
+        return
     if drop:
         rows = _drop(folder, ledger, name, partition, key or [], output)
         done = (
@@ -79,6 +86,18 @@ def backlog(
     else:
         which = (f" by {name}" if name else "") + (f" to the partition {shown(partition)}" if partition else "")
         typer.echo(printable(f"No rows are owed{which} in {folder.location}."))
+
+
+def _confirm_move(folder: ResultsFolder, run_id: str, as_json: bool) -> None:
+    from ordeq_integrity.backlog.moved_outputs import confirm_moves
+    from ordeq_integrity.store.run_files import find_run
+
+    run = find_run(folder, run_id)
+    if not (moves := confirm_moves(folder, run)):
+        raise DeclarationError(f"the run {run.id} saves no output in another place than the backlog has")
+    places = " ".join(f"Moved {old.place} to {new.place}." for old, new in moves)
+    document = [{"from": old.place, "to": new.place} for old, new in moves]
+    print_answer(f"{places} Now run {run.partition or 'the pipeline'} again.", document, as_json)
 
 
 def _is_named(given: str | None, check: str, module: str | None) -> bool:
@@ -115,7 +134,7 @@ def _drop(
     from ordeq_integrity.backlog.dropping import Drop, drop_rows
     from ordeq_integrity.backlog.ledger_file import restore_archives
 
-    entries = [entry for table in restore_archives(folder, ledger, partition).tables for entry in table.entries]
+    entries = [entry for table in restore_archives(folder, ledger, [partition]).tables for entry in table.entries]
     # Include a partition that only received replayed rows: dropping lets it run again with different input.
     selected = [each for each in entries if (each.involves(partition) if partition else each.is_open)]
     checks = {(cause.check, cause.module) for each in selected for cause in each.causes}
@@ -126,7 +145,10 @@ def _drop(
     if output and output not in outputs:
         raise DeclarationError(f"no rows are owed to {shown(output)}, only to {', '.join(map(shown, sorted(outputs)))}")
     check, module = min(named)
-    rows = drop_rows(folder, Drop(check=check, module=module, partition=partition, key=key, output=output))
+    rows = drop_rows(
+        folder,
+        Drop(check=check, module=module, partition=Partition(partition) if partition else None, key=key, output=output),
+    )
     if key and not (rows or output):
         raise DeclarationError(f"{name} owes no row with the key {', '.join(map(shown, key))}")
     return rows

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -23,7 +24,10 @@ def status(
         str | None, typer.Option(metavar="YYYY-MM", help="Only this month. Every one of its days must have run.")
     ] = None,
     clear: Annotated[
-        bool, typer.Option("--clear", help="Forget the failed runs of this partition. Use it if they need no rerun.")
+        bool,
+        typer.Option(
+            "--clear", help="Forget this partition's failed runs or, with --month, the days that need no run."
+        ),
     ] = False,
     out: OutOption = None,
     as_json: JsonOption = False,
@@ -41,7 +45,7 @@ def status(
 
     folder = ResultsFolder(out)
     if clear:
-        _clear(folder, None if month else partition)
+        _clear(folder, partition, month)
     everything = status_of(folder)
     partitions = matching(everything, partition, month)
     if as_json:
@@ -56,17 +60,21 @@ def status(
     raise typer.Exit(0 if partitions and all(each.state == "complete" for each in partitions) else FAILED)
 
 
-def _clear(folder: ResultsFolder, pattern: str | None) -> None:
-    from ordeq_integrity.store.partitions import clear_failures
+def _clear(folder: ResultsFolder, pattern: str | None, month: str | None) -> None:
+    from ordeq_integrity.store.partitions import clear_failures, skip_days
     from ordeq_integrity.totals import matching, status_of
 
     if pattern is None:
-        raise DeclarationError(
-            "--clear needs --partition, and no --month; use --partition '' for runs with no partition"
-        )
+        raise DeclarationError("--clear needs --partition; use --partition '' for runs with no partition")
+    if month:
+        absent = (each.partition for each in matching(status_of(folder), None, month) if each.state == "not run")
+        skip_days(folder, days := [day for day in absent if day and fnmatchcase(day, pattern)])
+        for day in days:
+            typer.echo(printable(f"Cleared {day}: not run."), err=True)
+        return
     for name in (each.partition for each in matching(status_of(folder), pattern)):
         # A failed run may never have loaded its rows, so only its exact name clears it.
-        for failure in clear_failures(folder, name, only_overwritten=pattern != (name or "")):
+        for failure in clear_failures(folder, name, keep_own_runs=pattern != (name or "")):
             typer.echo(printable(f"Cleared {name or '(none)'}: {failure.ending}."), err=True)
 
 
@@ -105,6 +113,9 @@ def _print_status(partitions: list[PartitionStatus], out: list[str]) -> None:
     if any(each.failure for each in partitions):
         clear = command_line("status", "--clear", "--partition", "PARTITION", *out)
         typer.echo(f"To clear a partition that needs no rerun: {clear}")
+    if absent := next((each.partition for each in partitions if each.state == "not run"), None):
+        clear = command_line("status", "--clear", "--month", absent.month or "", "--partition", "PATTERN", *out)
+        typer.echo(f"To clear days that need no run, as after renaming a series: {clear}")
     for each in (each for each in partitions if each.unknown_member_rows):
         where = shown(each.partition) if each.partition else "Runs with no partition"
         typer.echo(f"{where}: {counted(each.unknown_member_rows, 'row')} in the totals, under an unknown member.")

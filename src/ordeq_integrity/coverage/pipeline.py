@@ -14,12 +14,12 @@ from ordeq import Node, View
 from ordeq_integrity.coverage.conditions import Ref
 from ordeq_integrity.declare.foreign_key import Declared, ForeignKey
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.planning import ordeq_private
+from ordeq_integrity.identity import ordeq_private
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.planning.collect import collect, import_named
 from ordeq_integrity.planning.naming import Variables
 from ordeq_integrity.planning.resolve import modules_in, nodes_in
 from ordeq_integrity.planning.same_data import SameData, load_alike
-from ordeq_integrity.planning.write_modes import accumulates, write_mode
 
 _ROW_LIMITS = {"PolarsEagerCSV": "n_rows", "PolarsEagerParquet": "n_rows", "PandasCSV": "nrows", "PandasExcel": "nrows"}
 
@@ -70,20 +70,18 @@ class Pipeline:
 
 
 def may_accumulate(io: Any) -> bool:
-    """Return True if saving may keep the rows of earlier runs. Assume so for an IO that is not Ordeq's own."""
-    return _keeps_rows(io) or not type(io).__module__.startswith(("ordeq_", "ordeq.")) or "Iceberg" in type(io).__name__
+    """Return True if saving may keep the rows of earlier runs."""
+    return not ordeq_private.is_in_memory(io) and StoredTable(io).mode != "overwrite"
 
 
 def _keeps_rows(io: Any) -> bool:
-    """Return True if the IO appends, merges, or is an Ordeq IO that may overwrite only some partitions."""
-    is_ordeqs = type(io).__module__.startswith("ordeq_")
-    return accumulates(io) or (is_ordeqs and hasattr(io, "save") and write_mode(io) == "unknown")
+    return StoredTable(io).mode in ("append", "merge", "overwrite parts")
 
 
 def _columns_of(io: Any) -> list[str] | None:
     # Never contact a database server or a bucket, and never start a Spark session.
-    path, package, limit = getattr(io, "path", None), type(io).__module__, _ROW_LIMITS.get(type(io).__name__)
-    is_file = isinstance(path, str | Path) and Path(path).exists() and "spark" not in package
+    path, package, limit = StoredTable(io).path, type(io).__module__, _ROW_LIMITS.get(type(io).__name__)
+    is_file = path is not None and Path(path).exists() and "spark" not in package
     if is_file or (path is None and package.startswith("ordeq_duckdb")):
         with suppress(Exception):
             # Load a copy of the IO, because Ordeq would keep options passed to `load` for every later load.

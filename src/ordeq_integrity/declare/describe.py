@@ -12,7 +12,7 @@ from ordeq_integrity.result import Result
 from ordeq_integrity.result.message import limit_in_words
 from ordeq_integrity.text import grouped, shown
 
-_NOT_IN_FINGERPRINT = ("on", "parent_on", "name", "description", "owner", "row_key", "row_version")
+_NOT_IN_FINGERPRINT = ("on", "parent_on", "name", "description", "owner", "row_key", "row_version", "snapshot")
 _NULLS = {"allow": "Null keys are allowed.", "full": "Partly null keys are orphans.", "fail": "Null keys are orphans."}
 
 

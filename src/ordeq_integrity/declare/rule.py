@@ -27,6 +27,7 @@ _KINDS = (
     ("known", str | PathLike | None, "the path of a CSV file"),
     ("row_version", str | None, "the name of a column"),
     ("replay", bool, "True or False"),
+    ("snapshot", bool | None, "True or False"),
 )
 
 
@@ -78,6 +79,7 @@ class Rule:
     replay: bool = False
     row_key: str | Sequence[str] | None = None
     row_version: str | None = None
+    snapshot: bool | None = None
     max_wait: timedelta | None = None
     max_owed: float | Decimal | None = None
 

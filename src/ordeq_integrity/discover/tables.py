@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -16,6 +16,7 @@ from ordeq_integrity.discover.python_text import identifier, literal
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.files import table_name, tables_in
 from ordeq_integrity.files.table import Table
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.tables import fetch, find_adapter
 from ordeq_integrity.pipeline.catalogs import Catalog
@@ -129,5 +130,4 @@ def tables_in_variables(ios: Sequence[Declared]) -> dict[Declared, Candidate]:
 
 
 def _stored_names(io: Input[Any]) -> list[str]:
-    table, path = getattr(io, "table", None), getattr(io, "path", None)
-    return [table] if isinstance(table, str) else [table_name(str(path))] if isinstance(path, str | PurePath) else []
+    return [name] if (name := StoredTable(io).name) else []

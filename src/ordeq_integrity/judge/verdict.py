@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ordeq_integrity.measure.key_counts import KeyCounts
 
 SAMPLE_SIZE = 10
-# Without a limit, this many rows may always be repaired or pending, unless a repair would take every row.
+# Without a limit, this many rows may always be repaired or pending, unless the parent is empty.
 FEW_ROWS = 10
 
 
@@ -33,6 +33,7 @@ class Debt:
     since: datetime | None
     replayed: int = 0
     replaced: int = 0
+    removed: int = 0
 
 
 def judge(rule: Rule, declared: Result, found: Findings) -> Result:
@@ -66,7 +67,7 @@ def judge(rule: Rule, declared: Result, found: Findings) -> Result:
         "parents_above_max": None if rule.max_child_count is None else counts["above"],
         "cardinality_sample": list(found.cardinality.sample[:SAMPLE_SIZE]) if found.cardinality else [],
         "no_rows_because": None if found.rows else "where left none" if found.table_has_rows else "the table is empty",
-        "takes_every_row": _takes_every_row(rule, found),
+        "takes_every_row": _has_empty_parent(found),
         "takes_most_rows": _takes_most_rows(rule, found),
         "hints": list(found.hints),
         "orphans": found.orphans,
@@ -105,6 +106,7 @@ def _owing(result: Result, debt: Debt) -> Result:
         backlog_measure=debt.measure,
         replayed_count=debt.replayed,
         replaced_count=debt.replaced,
+        removed_count=debt.removed,
     )
 
 
@@ -120,16 +122,10 @@ def _sample(keys: KeyCounts) -> tuple[list[Key], list[int]]:
     return [dict(zip(labels, row, strict=False)) for row in rows], [row[-1] for row in rows]
 
 
-def _takes_every_row(rule: Rule, found: Findings) -> bool:
-    share = found.joint_share or found.share
-    if not rule.repairs or share is None or share.taken < share.needing_parent:
-        return False
-    # A small batch may hold only orphans. We trust the parent if it has not shrunk since the check last passed.
-    earlier = found.match.check.parent_rows_at_last_pass
-    if share.taken <= FEW_ROWS and earlier and found.parent_rows is not None and found.parent_rows >= earlier:
-        return False
-    # If the user's limit allows every row to be an orphan, the repair may take every row.
-    return not rule.has_limit or exceeds_limit(rule, share.taken, found.rows)
+def _has_empty_parent(found: Findings) -> bool:
+    """Return True if a repair with no limit would take rows because its parents were loaded without any."""
+    has_lost_rows = any(parent.has_lost_rows for parent in found.match.check.parents)
+    return found.share is not None and found.parent_rows == 0 and not has_lost_rows
 
 
 def _takes_most_rows(rule: Rule, found: Findings) -> bool:

@@ -19,7 +19,7 @@ from ordeq_integrity.measure.repair import kept_children
 from ordeq_integrity.measure.scan import Scan
 from ordeq_integrity.measure.sums import sums
 from ordeq_integrity.measure.uuids import with_uuids_as_text
-from ordeq_integrity.result import KNOWN, NO_SUCH_KEY, NULL_KEY, PENDING
+from ordeq_integrity.result import KNOWN, NO_SUCH_KEY, NULL_KEY, PENDING, SET_ASIDE
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,9 @@ def _count_keys(match: Match, scan: Scan, orphans: Frame, reasons: Mapping[str, 
 
 def _share(match: Match, reasons: Mapping[str, int], needing_parent: int) -> Share | None:
     known = reasons.get(KNOWN, 0)
-    if not (taken := sum(reasons.values()) - known if match.rule.repairs else reasons.get(PENDING, 0)):
+    # A row whose parent was set aside says nothing about that parent: its own check has judged it.
+    repaired = sum(reasons.values()) - known - reasons.get(SET_ASIDE, 0)
+    if not (taken := repaired if match.rule.repairs else reasons.get(PENDING, 0)):
         return None
     if match.key.list_column:
         rows, needs_parent = match.needs_parent(match.key.rows)
@@ -185,6 +187,8 @@ def joint_share(taking: Sequence[Findings]) -> Share:
         needing.append(needs_parent & nw.col(match.selected_flag))
         if not match.rule.repairs:
             rows = match.explain(rows).with_columns(nw.col(match.orphan_flag) & (nw.col(REASON) == PENDING))
+        elif match.lost_parents:
+            rows = match.explain(rows).with_columns(nw.col(match.orphan_flag) & (nw.col(REASON) != SET_ASIDE))
         taken.append(nw.col(match.orphan_flag))
     either = {"taken": taken, "needing": needing}
     counts = tables.count_true(

@@ -77,6 +77,11 @@ def orphan_rows(match: Match, orphans: Frame, known: KnownKeys) -> pl.DataFrame:
     return keys.group_by(keys.columns).agg((pl.lit(1) if match.rule.row_keys else pl.len()).cast(pl.Int64).alias(_ROWS))
 
 
+def as_other_rows(rows: pl.DataFrame, source: str) -> pl.DataFrame:
+    """Change the result of `orphan_rows`, so that its rows count apart from equal rows of another source."""
+    return rows.with_columns(pl.col(_IDENTITY) + f"\x1e{source}")
+
+
 def as_text(values: pl.Series) -> pl.Series:
     """Convert values to text. A null becomes empty. 1.0 becomes "1", as integers with nulls often load as floats."""
     if values.dtype.is_float():

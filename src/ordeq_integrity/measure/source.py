@@ -38,6 +38,8 @@ class Source:
     members: Sequence[Mapping[int, Any]] = ()
     # How many rows quarantines with no limit have taken from it so far.
     rows_taken: int = 0
+    # True if the backlog has taken rows from it, which other partitions now have.
+    has_lost_rows: bool = False
     # Why the `measure` column of its file cannot be trusted. None if it can.
     measure_fault: str | None = None
     # For a child that was just loaded from known Parquet files.
@@ -176,7 +178,6 @@ class Check:
     saves_orphans: bool = True
     # Orphan keys of earlier runs to look for in the parents, each as a JSON list.
     earlier_keys: Sequence[str] = ()
-    parent_rows_at_last_pass: int | None = None
     # The accepted keys as `KnownKeys`, or the error from reading them.
     known: Any = None
     # False for an extra check of the same key, on the table as one particular node loads it.

@@ -9,12 +9,17 @@ from ordeq_integrity.store.folder import DEFAULT_FOLDER, OUT_SETTING, ResultsFol
 
 
 def row_options(checks: Sequence[PlannedCheck]) -> dict[CheckedTable, dict[str, Any]]:
-    """Return each child's `row_key` and `row_version`. They describe the table, so any of its keys may give them."""
+    """Return each child's `row_key`, `row_version` and `snapshot`. Any one of its keys may give them."""
     options: dict[CheckedTable, dict[str, Any]] = {}
     declared = [check for check in checks if not check.variant]
     for check in declared:
-        given = {"row_key": tuple(sorted(check.key.row_keys)), "row_version": check.key.row_version}
-        for option, value in ((option, value) for option, value in given.items() if value):
+        key = check.key
+        given = {
+            "row_key": tuple(sorted(key.row_keys)) or None,
+            "row_version": key.row_version,
+            "snapshot": key.snapshot,
+        }
+        for option, value in ((option, value) for option, value in given.items() if value is not None):
             if options.setdefault(check.child, {}).setdefault(option, value) != value:
                 raise DeclarationError(
                     f"{check.name}: another key on {check.child.name} gives a different {option}; give it only once"

@@ -8,12 +8,12 @@ from ordeq import Input
 
 from ordeq_integrity.errors import attempt
 from ordeq_integrity.files.parquet_files import Fingerprint, fingerprint, parquet_files
+from ordeq_integrity.identity.ordeq_private import AnyIO, load_options_of
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.polars_unstable import pinned_schema
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.pipeline.loading import is_lazy, load_source
 from ordeq_integrity.planning.graph import Graph, Step
-from ordeq_integrity.planning.locations import local_data_files
-from ordeq_integrity.planning.ordeq_private import AnyIO, load_options_of
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck
 from ordeq_integrity.text import some
 
@@ -62,9 +62,10 @@ class FileWatch:
         is_loaded = isinstance(io, Input) and io.is_persisted and io not in self._graph.writers
         if not is_loaded or not is_lazy(frame := load_source("", io).native):
             return _WatchedFiles({})
-        fingerprints = {path: fingerprint(path) for path in local_data_files(io)}
+        list_files = StoredTable(io).local_data_files
+        fingerprints = {path: fingerprint(path) for path in list_files()}
         # Polars keeps the list of files that it first found.
-        return _WatchedFiles(fingerprints, list if isinstance(frame, pl.LazyFrame) else lambda: local_data_files(io))
+        return _WatchedFiles(fingerprints, list if isinstance(frame, pl.LazyFrame) else list_files)
 
     def changes_for(self, step: Step) -> Iterator[tuple[str, str]]:
         """Yield the name of each check whose files have changed before this node, with a list of those files."""

@@ -8,8 +8,11 @@ from typing import Any, NoReturn
 from ordeq import Input
 
 from ordeq_integrity.alerts import alert
+from ordeq_integrity.backlog.moved_outputs import MovedOutputError
 from ordeq_integrity.backlog.transaction import BacklogTransaction
 from ordeq_integrity.errors import DeclarationError, IntegrityError, attempt
+from ordeq_integrity.identity.ordeq_private import AnyIO, is_in_memory
+from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.launch import Launch
 from ordeq_integrity.pipeline.loading import load_source, load_with_files, origin_of
@@ -20,11 +23,9 @@ from ordeq_integrity.pipeline.replayed_parts import ReplayedParts
 from ordeq_integrity.pipeline.run_tables import GraphTables
 from ordeq_integrity.pipeline.stored_children import earlier_rows
 from ordeq_integrity.pipeline.stored_rows import for_another_frame
-from ordeq_integrity.planning.ordeq_private import AnyIO, is_in_memory
 from ordeq_integrity.planning.order import Stage
 from ordeq_integrity.planning.selection import Selection
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck, is_loaded_again
-from ordeq_integrity.planning.write_modes import appends, merges
 from ordeq_integrity.present.message import describe_all, describe_overwritten, describe_stop
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.result.message import describe
@@ -41,7 +42,7 @@ logger = logging.getLogger("ordeq_integrity")
 class RunSettings:
     folder: ResultsFolder
     history: bool
-    partition: str | None
+    partition: Partition | None
     launch: Launch | None
     # The pipeline's name in alerts.
     pipeline: str = ""
@@ -56,7 +57,7 @@ class Plan:
     selection: Selection
     settings: RunSettings
     own_outputs: Mapping[str, OwnOutput]
-    # The `row_key` and `row_version` of each child, from whichever of its keys gave them.
+    # The `row_key`, `row_version` and `snapshot` of each child, from whichever of its keys gave them.
     row_options: Mapping[CheckedTable, Mapping[str, Any]]
 
 
@@ -73,10 +74,7 @@ class Guard:
         run = Run.new(
             kind="pipeline" if selection.graph.saves else "command",
             partition=settings.partition,
-            outputs=tables.output_names(),
-            appending_outputs=tables.ids_of(appends),
-            merging_outputs=tables.ids_of(merges),
-            safe_outputs=tables.ids_of(tables.is_safe_to_rerun),
+            outputs=tables.run_outputs,
             results=selection.blanks,
             check_nodes=[
                 Result(name=name, status="skipped") for name in dict.fromkeys(s.name for s in selection.check_nodes)
@@ -87,9 +85,9 @@ class Guard:
         except DeclarationError:
             alert(replace(run, ending="refused"), settings.pipeline, None)
             raise
-        self._backlog = BacklogTransaction(settings.folder, run, tables, lambda: self._recorder.partition_order)
+        self._backlog = BacklogTransaction(self._recorder, tables)
         self._appends = RepeatedAppends(selection, tables, self._recorder)
-        self._parts = ReplayedParts(selection, tables, self._recorder, self._backlog)
+        self._parts = ReplayedParts(selection, self._recorder, self._backlog)
         self._report()
         if fault := attempt(self._appends.before_run):
             self._end("refused", error=cause_of(fault))
@@ -147,6 +145,9 @@ class Guard:
 
     def _stop_if_raises(self, check: Callable[..., None], *arguments: Any, ended_by: str = "an unsafe save") -> None:
         if fault := attempt(check, *arguments):
+            if isinstance(fault, MovedOutputError):
+                self._end("refused", error=str(fault))
+                raise DeclarationError(str(fault)) from None
             self._end("stopped", [ended_by], message := cause_of(fault))
             raise DeclarationError(message, self.run.results) from fault
 
@@ -290,6 +291,7 @@ class Guard:
             message = f"the outputs are saved, but the backlog was not updated: {cause_of(fault)}. Run this again"
             self._end("crashed", ["the backlog"], message)
             raise DeclarationError(message, self.run.results) from fault
+        self._recorder.begin_saving([each.table for each in self.run.outputs], write_now=False)
         return self._end().results
 
     def stop(self, cause: BaseException | None) -> NoReturn:

@@ -6,9 +6,9 @@ from typing import Any
 import ordeq
 
 from ordeq_integrity.declare.foreign_key import module_name
+from ordeq_integrity.identity.ordeq_private import plain_run
 from ordeq_integrity.pipeline.nodes import MODULE
 from ordeq_integrity.pipeline.runner import run
-from ordeq_integrity.planning.ordeq_private import plain_run
 
 
 def guarded_run(*runnables: Any, **options: Any) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from ordeq_integrity.runs import Run
+from ordeq_integrity.store.decoding import decode, encode
 from ordeq_integrity.store.disk import replacing
 
 SETTING = "ORDEQ_INTEGRITY_LAUNCH"
@@ -35,7 +36,7 @@ class Launch:
 
     def report(self, run: Run) -> None:
         with replacing(Path(self.reports, f"{run.id}.json")) as partial:
-            partial.write_text(json.dumps(run.to_dict()))
+            partial.write_bytes(encode(run))
 
     def runs(self) -> list[Run]:
-        return [Run.from_dict(json.loads(path.read_bytes())) for path in sorted(Path(self.reports).glob("*.json"))]
+        return [decode(Run, path.read_bytes(), path) for path in sorted(Path(self.reports).glob("*.json"))]

@@ -1,6 +1,5 @@
 """Loads tables for a check, without changing what nodes and hooks see."""
 
-import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,11 +12,12 @@ from ordeq import Input
 
 from ordeq_integrity.errors import DeclarationError, attempt, reading_table
 from ordeq_integrity.files.parquet_files import parquet_files
+from ordeq_integrity.identity.ordeq_private import AnyIO, is_in_memory, load_options_of, own_fields
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.clean_files import ChildFiles
 from ordeq_integrity.measure.polars_unstable import pinned_schema
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.tables import find_adapter
-from ordeq_integrity.planning.ordeq_private import AnyIO, is_in_memory, load_options_of, own_fields
 from ordeq_integrity.text import without_secrets
 
 _MOST_FILES_DATED = 2_000
@@ -70,17 +70,13 @@ class WithoutHooks(Input[Any]):
         return value
 
 
-def origin_of(name: str, io: object, *, is_current: bool = True, listed: ChildFiles | None = None) -> dict[str, Any]:
+def origin_of(name: str, io: AnyIO, *, is_current: bool = True, listed: ChildFiles | None = None) -> dict[str, Any]:
     """Return a table's location and modification time. Connection strings are left out, as they may hold passwords."""
-    path, changed = getattr(io, "path", None), None
-    if not isinstance(path, str | os.PathLike):
-        named = next(
-            (getattr(io, field) for field in ("table", "view", "name") if isinstance(getattr(io, field, None), str)),
-            None,
-        )
-        return {"table": name, "location": named and f"{type(io).__name__} {named}", "modified_at": None}
-    if "://" in str(path):
-        return {"table": name, "location": without_secrets(str(path).partition("?")[0]), "modified_at": None}
+    table, changed = StoredTable(io), None
+    if (path := table.path) is None:
+        return {"table": name, "location": table.name and f"{type(io).__name__} {table.name}", "modified_at": None}
+    if "://" in path:
+        return {"table": name, "location": without_secrets(path.partition("?")[0]), "modified_at": None}
     place = Path(path).expanduser().absolute()
     with suppress(OSError, ValueError):
         if listed and (known := [each.modified_ns / 1e9 for each in listed.files.fingerprints.values() if each]):

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.pipeline.file_watch import FileWatch
 from ordeq_integrity.pipeline.rechecks import Rechecks
 from ordeq_integrity.pipeline.restrict import check_restriction
 from ordeq_integrity.pipeline.stored_children import StoredChild, keeps_rows
 from ordeq_integrity.planning.graph import Step
-from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.order import Stage
 from ordeq_integrity.planning.selection import Selection
 from ordeq_integrity.planning.tables import CheckedTable

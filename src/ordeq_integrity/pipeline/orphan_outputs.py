@@ -13,6 +13,7 @@ from typing import Any
 from ordeq import Output
 
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.tables import adapter_of
 from ordeq_integrity.pipeline.orphan_tables import converter_for
 from ordeq_integrity.result import Location, as_json
@@ -49,11 +50,10 @@ class OwnOutput:
 
     @property
     def location(self) -> Location | None:
-        path = getattr(self.io, "path", None)
-        if not isinstance(path, str | Path):
+        if (path := StoredTable(self.io).path) is None:
             return None
-        if "://" in str(path) or ":/" in str(path)[2:]:
-            return without_secrets(str(path).partition("?")[0])
+        if "://" in path or ":/" in path[2:]:
+            return without_secrets(path.partition("?")[0])
         # Spark's paths are on the cluster's file system.
         return None if "spark" in type(self.io).__module__ else Path(path).absolute()
 
@@ -68,10 +68,10 @@ class OwnOutput:
 
 def own_output(name: str, io: Any) -> OwnOutput:
     """Choose a conversion for the output. Raise `DeclarationError` if it cannot save rows."""
-    if str(path := getattr(io, "path", "")).startswith("~"):
+    if (StoredTable(io).path or "").startswith("~"):
         # Some libraries expand this and some do not.
         io = copy(io)
-        vars(io)["path"] = type(path)(Path(path).expanduser())
+        vars(io)["path"] = type(io.path)(Path(io.path).expanduser())
     if why := _why_it_cannot_save(io):
         raise DeclarationError(f"{name}: orphans= names a {type(io).__name__}, {why}")
     annotation = _what_it_saves(io)

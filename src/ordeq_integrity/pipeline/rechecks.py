@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.loading import is_lazy, load_source
 from ordeq_integrity.pipeline.stored_rows import evaluate_unrecorded, for_another_frame, load_stored
 from ordeq_integrity.planning.graph import Graph, Step
-from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.order import Stage
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck
 from ordeq_integrity.store.recorder import Recorder

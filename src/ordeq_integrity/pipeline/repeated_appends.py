@@ -2,16 +2,15 @@
 
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.pipeline.run_tables import GraphTables
 from ordeq_integrity.pipeline.stored_rows import load_stored, reader_of
-from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.selection import Selection
-from ordeq_integrity.planning.write_modes import accumulates, appends, has_no_mode
+from ordeq_integrity.runs import RunOutput
 from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import shown
 
@@ -20,20 +19,22 @@ class RepeatedAppends:
     """Each method raises `DeclarationError` if the run must not go on."""
 
     def __init__(self, selection: Selection, tables: GraphTables, recorder: Recorder) -> None:
-        self._table_name, self._ids, self._recorder = selection.variables.table_name, tables.output_ids, recorder
+        self._table_name, self._outputs, self._recorder = selection.variables.table_name, tables.saved_ios, recorder
         # For each output with no mode that a rerun is saving, the row count that it will have if the save appends.
         self._rows_if_appended: dict[AnyIO, int] = {}
 
     def before_run(self) -> None:
-        self._refuse_repeats(self._ids)
+        self._refuse_repeats(self._outputs)
 
     def before_save(self, saving: Mapping[AnyIO, Any]) -> None:
-        outputs = [io for io in saving if io in self._ids]
-        keeps_rows = any(accumulates(io) or has_no_mode(io) for io in outputs)
-        self._recorder.begin_saving((each for io in outputs for each in self._ids[io]), write_now=keeps_rows)
+        outputs = [io for io in saving if io in self._outputs]
+        keeps_rows = any(self._outputs[io].mode in ("append", "merge", "unknown") for io in outputs)
+        self._recorder.begin_saving([self._outputs[io].table for io in outputs], write_now=keeps_rows)
         # Look again, because another run of the partition may have begun its save since this run started.
         self._refuse_repeats(outputs)
-        for io in (io for io in outputs if self._is_repeat(io) and has_no_mode(io) and reader_of(io)):
+        for io in (
+            io for io in outputs if self._outputs[io].mode == "unknown" and self._earlier_saves(io) and reader_of(io)
+        ):
             if (new := _row_count(Source("the output", saving[io]))) and (stored := _stored_row_count(io)):
                 self._rows_if_appended[io] = stored + new
 
@@ -41,26 +42,29 @@ class RepeatedAppends:
         expected, self._rows_if_appended = self._rows_if_appended, {}
         if grown := [io for io, rows in expected.items() if _stored_row_count(io) == rows]:
             run = self._recorder.run
-            appending = [*run.appending_outputs, *(each for io in grown for each in self._ids[io])]
-            self._recorder.run = replace(run, appending_outputs=appending)
+            self._recorder.change_outputs([self._outputs[io].table for io in grown], mode="append")
             raise DeclarationError(
                 f"{self._names(grown)} has grown by all the rows of partition {shown(run.partition)}, which was saved "
                 "before, so they may now count twice. If the output does not append, give its IO the field "
                 f'mode="merge" or mode="overwrite". Otherwise, {self._advice(grown)}'
             )
 
-    def _is_repeat(self, io: AnyIO) -> bool:
-        run, partition = self._recorder.run, self._recorder.partition
-        ids = (each for each in self._ids[io] if each not in run.safe_outputs)
-        return partition is not None and any(partition.saved.get(each, run.id) != run.id for each in ids)
+    def _earlier_saves(self, io: AnyIO) -> list[RunOutput]:
+        """Return the other runs' saves of this partition to the output, unless it is safe to rerun."""
+        output, partition = self._outputs[io], self._recorder.partition
+        if partition is None or output.is_safe_to_rerun:
+            return []
+        others = (each for each in partition.outputs if each.saved_by not in (None, self._recorder.run.id))
+        return [each for each in others if output.table.may_be(each.table)]
 
-    def _appends(self, io: AnyIO) -> bool:
+    def _would_append_again(self, io: AnyIO) -> bool:
         """An output with no mode counts once a rerun has seen it append."""
-        seen = self._recorder.partition.appended if self._recorder.partition else ()
-        return appends(io) or (has_no_mode(io) and not set(self._ids[io]).isdisjoint(seen))
+        mode = self._outputs[io].mode
+        earlier = self._earlier_saves(io) if mode in ("append", "unknown") else []
+        return any("append" in (mode, each.mode) for each in earlier)
 
     def _refuse_repeats(self, outputs: Iterable[AnyIO]) -> None:
-        if repeated := [io for io in outputs if self._is_repeat(io) and self._appends(io)]:
+        if repeated := list(filter(self._would_append_again, outputs)):
             raise DeclarationError(
                 f"partition {shown(self._recorder.run.partition)} may already have been appended to "
                 f"{self._names(repeated)}, so its rows could count twice. If this run has other rows, give it another "

@@ -3,41 +3,39 @@
 Replay tests the partition columns that the child has. Those that a node computes are known only at the save.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ordeq_integrity.backlog.same_keys import fetch_values
 from ordeq_integrity.backlog.transaction import BacklogTransaction
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.identity.ordeq_private import AnyIO
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.source import Source
-from ordeq_integrity.pipeline.run_tables import GraphTables
 from ordeq_integrity.planning.graph import Step
-from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.selection import Selection
 from ordeq_integrity.planning.tables import CheckedTable
-from ordeq_integrity.store.partition_names import date_in
 from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import grouped, shown
 
 
 class ReplayedParts:
-    def __init__(
-        self, selection: Selection, tables: GraphTables, recorder: Recorder, backlog: BacklogTransaction
-    ) -> None:
+    def __init__(self, selection: Selection, recorder: Recorder, backlog: BacklogTransaction) -> None:
         self._selection, self._graph = selection, selection.graph
-        self._tables, self._recorder, self._backlog = tables, recorder, backlog
+        self._recorder, self._backlog = recorder, backlog
 
     def before_save(self, step: Step, saving: Mapping[AnyIO, Any], sources: Mapping[CheckedTable, Source]) -> None:
         """Raise `DeclarationError` for an unsafe save. The replayed rows go back first, so a retry is without them."""
+        partition = self._recorder.run.partition
         children = [sources[child] for child in self._with_replayed_rows(step)]
         for io in filter(self._graph.is_published, saving) if children else ():
-            columns = self._tables.shared_partition_columns(io)
+            columns = StoredTable(io).shared_parts(partition) or []
             if all(child.has(columns) for child in children):
                 continue
             saved = Source(self._selection.variables.table_name(io), saving[io])
             parts = saved.open(columns).unique([saved.column(name) for name in columns])
             for part in fetch_values(saved, parts, columns).iter_rows():
-                if not _is_own(part, self._recorder.run.partition):
+                if not (partition and partition.is_spelled_by(list(map(str, part)))):
                     self._backlog.recall_received()
                     raise DeclarationError(
                         f"{saved.name} was not saved: replayed rows could overwrite its part where {grouped(columns)} "
@@ -53,11 +51,3 @@ class ReplayedParts:
         return {
             child for child in children if step in self._graph.made_from(filter(None, [*child.readers, child.producer]))
         }
-
-
-def _is_own(part: Sequence[object], partition: str | None) -> bool:
-    """Return True if the values of the partition columns hold the partition's name, or its date and time."""
-    texts, own = list(map(str, part)), date_in(partition)
-    # The year, the month, the day and the hour may be separate columns of numbers.
-    time = date_in("-".join(text.zfill(2) for text in texts))
-    return partition in texts or bool(own and time and time.ljust(len(own), "0").startswith(own))

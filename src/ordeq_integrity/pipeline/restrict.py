@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from ordeq_integrity.errors import attempt
+from ordeq_integrity.identity.ordeq_private import AnyIO
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.findings import Findings
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.stored_rows import check_stored_rows, is_absent, load_stored
-from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.restrictions import Restriction
 from ordeq_integrity.planning.same_data import point_alike
-from ordeq_integrity.planning.write_modes import write_mode
 from ordeq_integrity.result import SET_ASIDE, Result, with_error
 from ordeq_integrity.store.parent_keys import keys_of, without
 from ordeq_integrity.text import counted
@@ -19,7 +19,7 @@ from ordeq_integrity.text import counted
 
 def check_restriction(restriction: Restriction, saving: Mapping[AnyIO, Any]) -> tuple[Result, Findings | None] | None:
     """Return the result that stops a node's outputs from being saved, if there is one."""
-    if write_mode(restriction.output) == "append":
+    if StoredTable(restriction.output).mode == "append":
         return None
     found = attempt(_look_for_dropped_keys, restriction, saving)
     if isinstance(found, Exception):
@@ -37,7 +37,7 @@ def _look_for_dropped_keys(
     rule = replace(restriction.key, grace=None, at=at, max_wait=None, max_owed=None)
 
     def after_save(name: str, io: AnyIO) -> Source:
-        replaced = (output for output in saving if point_alike(output, io) and write_mode(output) == "replace")
+        replaced = (output for output in saving if point_alike(output, io) and StoredTable(output).mode == "overwrite")
         return Source(name, saving[output]) if (output := next(replaced, None)) else load_stored(name, io)
 
     new = Source(declared.parents[place], saving[restriction.output])

@@ -1,38 +1,45 @@
-"""Describes a run's tables and outputs to the backlog, with the labels by which later runs recognise them."""
+"""Describes a run's tables and outputs to the backlog and the run index."""
 
 import inspect
-import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from ordeq import View
 
-from ordeq_integrity.backlog.identity import LOCATION, TableUse, check_labels, node_label
 from ordeq_integrity.backlog.ledger import Cause, OutputRecord
+from ordeq_integrity.backlog.matching import TableUse, node_label
 from ordeq_integrity.declare.foreign_key import module_name
-from ordeq_integrity.planning.addresses import digest
+from ordeq_integrity.identity.ordeq_private import AnyIO
+from ordeq_integrity.identity.partition import Partition, series_of
+from ordeq_integrity.identity.stored_table import StoredTable
+from ordeq_integrity.identity.table_id import NodeId, TableId, short_hash
 from ordeq_integrity.planning.graph import Step
-from ordeq_integrity.planning.locations import stable_location
 from ordeq_integrity.planning.naming import Variable
-from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.selection import Selection
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck
-from ordeq_integrity.planning.write_modes import accumulates, appends, overwritten_partition_columns
+from ordeq_integrity.runs import RunOutput
 
-# Where rows leave the run: an IO that a node saves, or a node that saves no IO and so must write by itself.
-_Destination = tuple[Step, AnyIO | None]
+# Stands for the output of a table whose rows reach none.
+_NO_OUTPUT = OutputRecord(table=TableId(node=NodeId("none")), mode="unknown")
+
+
+class _Destination(NamedTuple):
+    """Where rows leave the run: an IO that a node saves, or a node that saves no IO and so must write by itself."""
+
+    step: Step
+    io: AnyIO | None
 
 
 class GraphTables:
     """Implements `RunTables` for a planned run. It computes on first use, as a run with no backlog needs little."""
 
-    def __init__(self, selection: Selection, partition: str | None, safe_to_rerun: Sequence[object]) -> None:
+    def __init__(self, selection: Selection, partition: Partition | None, safe_to_rerun: Sequence[object]) -> None:
         self._selection, self._graph, self._partition = selection, selection.graph, partition
         self._safe_to_rerun = safe_to_rerun
         self._checks = {check.name: check for check in selection.checks if not check.variant}
@@ -43,10 +50,13 @@ class GraphTables:
 
     @cached_property
     def unchecked(self) -> Sequence[TableUse]:
-        checked = {io for table in self._children for io in self._graph.same.overlapping(table.io)}
+        graph = self._graph
+        checked = {io for table in self._children for io in graph.same.overlapping(table.io)}
         return [
-            self._use(io, self._selection.variables.table_name(io), self._graph.writers.get(io), set(readers), [])
-            for io, readers in (dict.fromkeys(self._graph.writers, ()) | self._graph.readers).items()
+            self._use(
+                io, self._selection.variables.table_name(io), graph.writers.get(io), graph.readers.get(io, []), []
+            )
+            for io in dict.fromkeys([*graph.writers, *graph.readers])
             if io not in checked
         ]
 
@@ -63,31 +73,13 @@ class GraphTables:
             for check in sorted(checks, key=lambda check: not check.key.can_owe_rows)
         ]
 
-    def output_names(self) -> list[str]:
-        """Return names for the run's outputs. A rerun gets the same names."""
-        return sorted({self._variable(io) or self._labels(step, io)[0] for step, io in self._destinations})
+    @property
+    def run_outputs(self) -> list[RunOutput]:
+        return list(self._outputs.values())
 
     @cached_property
-    def output_ids(self) -> dict[AnyIO, list[str]]:
-        """Hashes of each saved output's variable and location. Two outputs that share one are the same table."""
-        found = {}
-        for step, io in self._destinations:
-            if io is not None:
-                labels = [*filter(None, [self._variable(io), stable_location(io, self._masked)])]
-                found[io] = list(map(digest, labels or self._labels(step, io)[:1]))
-        return found
-
-    def ids_of(self, wanted: Callable[[AnyIO], bool]) -> list[str]:
-        return [each for io, ids in self.output_ids.items() if wanted(io) for each in ids]
-
-    def is_safe_to_rerun(self, io: AnyIO) -> bool:
-        return any(each is io or each == self._selection.variables.table_name(io) for each in self._safe_to_rerun)
-
-    def shared_partition_columns(self, io: AnyIO) -> list[str]:
-        """Return the columns by which a save overwrites parts of an output, unless only this partition writes there."""
-        columns = overwritten_partition_columns(io)
-        location = (columns and stable_location(io)) or ""
-        return columns if self._masked(location, or_its_day=False) == location else []
+    def saved_ios(self) -> dict[AnyIO, RunOutput]:
+        return {io: output for (_, io), output in self._outputs.items() if io is not None}
 
     @cached_property
     def _children(self) -> dict[CheckedTable, TableUse]:
@@ -100,43 +92,55 @@ class GraphTables:
         }
 
     def _use(
-        self, io: AnyIO, name: str, producer: Step | None, readers: set[Step], checks: Sequence[PlannedCheck]
+        self, io: AnyIO, name: str, producer: Step | None, readers: Iterable[Step], checks: Sequence[PlannedCheck]
     ) -> TableUse:
-        variables = [self._variable(each) for each in (io, *(check.key.child for check in checks))]
-        labels = {*filter(None, variables), *self._locations(io)}
-        by_check = [check_labels(check.name, check.declared.module, name) for check in checks]
-        aliases = {form for each in by_check for label in each[1:] for form in (label, self._masked(label))}
-        # A table that is built in a function has no variable, so it must also be found if its check is moved.
-        stored_aliases = [] if any(variables) else [each[1] for each in by_check] if labels else aliases
-        labels.update(map(self._masked, [*(each[0] for each in by_check), *stored_aliases]))
+        readers = sorted(readers, key=self._graph.position.__getitem__)
         is_saved = producer is not None and self._graph.is_published(io)
-        reached = [(producer, io)] if producer and is_saved else self._first_destinations(readers)
-        downstream = self._graph.made_from([*readers, *filter(None, [producer])])
-        nodes = ["", *map(self._node_name, downstream)] * bool(checks)
+        reached = [_Destination(producer, io)] if producer and is_saved else self._first_destinations(readers)
+        downstream = self._graph.made_from([*readers, *filter(None, [producer])]) if checks else set()
+        # The empty name stands for a run that saved nothing.
+        nodes = ["", *map(self._node_name, downstream)] if checks else []
+        variables = map(self._variable, [*(check.key.child for check in checks), io])
+        table = replace(
+            StoredTable(io).identify(self._partition),
+            variable=next(filter(None, variables), None),
+            node=self._node_of_table(io, producer, readers),
+        )
         return TableUse(
             name=name,
-            labels=frozenset(labels),
-            aliases=frozenset(aliases | {each[0] for each in by_check}),
-            outputs=dict(self._outputs[each] for each in reached)
-            or {name: OutputRecord(labels=("none",), accumulates=False)},
+            table=table,
+            series=series_of(self._partition),
+            checks=tuple(sorted(self._masked(f"{check.declared.module}:{check.name}") for check in checks)),
+            outputs={self._names[each]: self._record(each) for each in reached} or {name: _NO_OUTPUT},
             nodes=frozenset(node_label(node, makes_table=made) for node in nodes for made in {False, is_saved}),
             partition_columns={
-                output_name: self.shared_partition_columns(output)
-                for (step, output), (output_name, _) in self._outputs.items()
-                if output is not None and step in downstream
+                self._names[each]: StoredTable(each.io).shared_parts(self._partition)
+                for each in self._destinations
+                if each.io is not None and each.step in downstream
             },
         )
 
+    def _node_of_table(self, io: AnyIO, producer: Step | None, readers: Sequence[Step]) -> NodeId | None:
+        """Return the node that makes the table, or else the first that takes it, with the table's place there."""
+        if producer and io in producer.node.outputs:
+            return self._node_id(producer, producer.node.outputs.index(io))
+        for step in (step for step in readers if io in step.node.inputs and not step.is_for_checks):
+            node = self._node_id(step, step.node.inputs.index(io))
+            return replace(node, name=f"input of {node.name}")
+        return NodeId(f"table {self._selection.variables.table_name(io)}")
+
     @cached_property
     def _destinations(self) -> list[_Destination]:
-        found: list[_Destination] = []
+        found = []
         feeding = {earlier for step in self._graph.steps if not step.guards for earlier in self._graph.upstream[step]}
         for step in (step for step in self._graph.steps if not (isinstance(step.node, View) or step.guards)):
-            saved: list[AnyIO | None] = [io for io in step.node.outputs if self._graph.is_published(io)]
-            found += [(step, io) for io in saved or [None] * (step not in feeding)]
+            if saved := [io for io in step.node.outputs if self._graph.is_published(io)]:
+                found += [_Destination(step, io) for io in saved]
+            elif step not in feeding:
+                found.append(_Destination(step, None))
         return found
 
-    def _first_destinations(self, readers: Iterable[Step]) -> list[_Destination]:
+    def _first_destinations(self, readers: Sequence[Step]) -> list[_Destination]:
         """Return the first saved outputs downstream of these nodes. Later nodes read the rows from those outputs."""
         steps, waiting = set(readers), list(readers)
         while waiting:
@@ -144,66 +148,74 @@ class GraphTables:
             further = {step for io in unsaved for step in self._graph.readers.get(io, ())} - steps
             steps |= further
             waiting += further
-        return [(step, io) for step, io in self._destinations if step in steps]
+        return [each for each in self._destinations if each.step in steps]
 
     @cached_property
-    def _outputs(self) -> dict[_Destination, tuple[str, OutputRecord]]:
-        labels = {each: self._labels(*each) for each in self._destinations}
-        uses = Counter(label for its_labels in labels.values() for label in set(its_labels))
-        outputs, names = {}, Counter[str]()
-        for (step, io), its_labels in labels.items():
-            name = step.name if io is None else self._masked(self._selection.variables.table_name(io))
-            names[name] += 1
-            name += f" ({names[name]})" if names[name] > 1 else ""
-            # A label that two outputs share identifies neither.
-            own = tuple(label for label in dict.fromkeys(its_labels) if uses[label] == 1) or (
-                f"{its_labels[0]} {name}",
-            )
-            outputs[step, io] = name, OutputRecord(labels=own, accumulates=io is not None and accumulates(io))
-        # A rerun runs every node, so it would repeat an append wherever that is in the graph.
-        everywhere = set(self._graph.steps)
-        accumulating = [
-            (name, everywhere if appends(io) and not self.is_safe_to_rerun(io) else self._graph.lineage([step]))
-            for (step, io), (name, each) in outputs.items()
-            if io is not None and each.accumulates
-        ]
-        return {
-            (step, io): (
-                name,
-                replace(each, accumulating_later=tuple(later for later, steps in accumulating if step in steps)),
-            )
-            for (step, io), (name, each) in outputs.items()
-        }
+    def _outputs(self) -> dict[_Destination, RunOutput]:
+        outputs = {each: self._output(each) for each in self._destinations}
+        resources = Counter(output.table.resource for output in outputs.values())
+        nodes = Counter[NodeId | None]()
+        for destination, output in outputs.items():
+            table = output.table
+            # A resource that several outputs share, such as their database, names none of them.
+            if resources[table.resource] > 1:
+                table = replace(table, resource=None)
+            # Nodes that look alike, such as two lambdas in one function, are told apart by their order.
+            nodes[table.node] += 1
+            if table.node and nodes[table.node] > 1:
+                table = replace(table, node=replace(table.node, name=f"{table.node.name}#{nodes[table.node]}"))
+            outputs[destination] = replace(output, table=table)
+        return outputs
 
-    def _labels(self, step: Step, io: AnyIO | None) -> list[str]:
-        position = "" if io is None else f" {step.node.outputs.index(io)}"
-        node = self._node_variables.get(step.node.func)
-        labels = [*filter(None, [self._variable(io), node and f"node {node}{position}"]), *self._locations(io)]
-        if labels:
-            return labels
+    def _output(self, destination: _Destination) -> RunOutput:
+        step, io = destination
+        if io is None:
+            is_swapped = any(each in self._selection.swapped for each in step.node.outputs)
+            return RunOutput(table=TableId(node=self._node_id(step, None), is_swapped=is_swapped))
+        stored, name = StoredTable(io), self._selection.variables.table_name(io)
+        table = replace(
+            stored.identify(self._partition),
+            variable=self._variable(io),
+            node=self._node_id(step, step.node.outputs.index(io)),
+            is_swapped=io in self._selection.swapped,
+        )
+        is_safe = any(each is io or each == name for each in self._safe_to_rerun)
+        return RunOutput(table=table, mode=stored.mode, is_safe_to_rerun=is_safe)
+
+    def _record(self, destination: _Destination) -> OutputRecord:
+        # A rerun runs every node, so it would repeat an append wherever that is in the graph.
+        appending = [
+            self._selection.variables.table_name(each.io)
+            for each, output in self._outputs.items()
+            if output.mode == "append" and (each == destination or not output.is_safe_to_rerun)
+        ]
+        output = self._outputs[destination]
+        return OutputRecord(table=output.table, mode=output.mode, appending=tuple(appending))
+
+    @cached_property
+    def _names(self) -> dict[_Destination, str]:
+        """The name of each destination in messages. It is the same in every partition."""
+        names, uses = {}, Counter[str]()
+        for each in self._destinations:
+            name = each.step.name if each.io is None else self._masked(self._selection.variables.table_name(each.io))
+            uses[name] += 1
+            names[each] = name if uses[name] == 1 else f"{name} ({uses[name]})"
+        return names
+
+    def _node_id(self, step: Step, position: int | None) -> NodeId:
+        function = step.node.func
+        if variable := self._node_variables.get(function):
+            return NodeId(variable, position)
         # Nodes that one function builds differ only in the values that it was given.
-        function = f"function {step.node.func.__module__}:{step.node.func.__qualname__}{position}"
-        values = self._masked(" ".join(_texts_in(step.node.func)))
-        return [f"{function} {digest(values)}", function]
+        built_with = short_hash(self._masked(" ".join(_texts_in(function))))
+        return NodeId(f"{function.__module__}:{function.__qualname__}", position, built_with)
 
     def _variable(self, value: object) -> str | None:
         variable = self._selection.variables.of(value)
         return variable and _reference(variable)
 
-    def _locations(self, io: AnyIO | None) -> list[str]:
-        location = io is not None and stable_location(io, self._masked)
-        return [LOCATION + self._masked(location), LOCATION + location] if location else []
-
-    def _masked(self, text: str, *, or_its_day: bool = True) -> str:
-        """Replace the partition's name by a star, so that daily files are one table. 2026-12-03 may be 2026/12/3."""
-        if not self._partition:
-            return text
-        patterns = [rf"(?<![^\W_]){re.escape(self._partition)}(?![^\W_])"]
-        numbers = [f"0*{int(number)}" for number in re.findall(r"\d+", self._partition)]
-        # The partition's name may have a time of day, while the file's name has only the date.
-        counts = sorted({len(numbers), min(len(numbers), 3) if or_its_day else 0} - {0, 1}, reverse=True)
-        patterns += [r"(?<!\d)" + r"\D{0,9}".join(numbers[:count]) + r"(?!\d)" for count in counts]
-        return re.sub("|".join(patterns), "*", text)
+    def _masked(self, text: str) -> str:
+        return self._partition.masked(text) if self._partition else text
 
     @cached_property
     def _node_variables(self) -> dict[Any, str]:

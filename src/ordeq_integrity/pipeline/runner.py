@@ -11,13 +11,13 @@ from ordeq import NodeHook, Output, RunHook
 from ordeq_integrity.alerts import alert
 from ordeq_integrity.declare.rule import no_such_option
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.identity.ordeq_private import AnyIO, AnyNode, plain_run, set_name
 from ordeq_integrity.pipeline.backlog_options import lacks_lasting_folder, refuse_unsafe_backlog, row_options
 from ordeq_integrity.pipeline.catalogs import stored_foreign_keys
 from ordeq_integrity.pipeline.guard import Guard, Plan, RunSettings
 from ordeq_integrity.pipeline.launch import Launch
 from ordeq_integrity.pipeline.nodes import GuardedGraph, NodeRole
 from ordeq_integrity.pipeline.orphan_outputs import own_output
-from ordeq_integrity.planning.ordeq_private import AnyIO, AnyNode, plain_run, set_name
 from ordeq_integrity.planning.selection import select
 from ordeq_integrity.result import Result
 from ordeq_integrity.runs import Run

@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.stored_rows import check_stored_rows, is_absent, load_stored, reader_of
 from ordeq_integrity.planning.graph import Graph
-from ordeq_integrity.planning.locations import stable_location
 from ordeq_integrity.planning.order import Stage
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck, is_loaded_again
-from ordeq_integrity.planning.write_modes import write_mode
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.store.parent_keys import MOST_KEYS_REMEMBERED, ParentKeys, keys_of
 from ordeq_integrity.store.per_check import qualified_name
@@ -25,12 +24,12 @@ from ordeq_integrity.text import counted
 
 def keeps_rows(table: CheckedTable, graph: Graph) -> bool:
     """Return whether the run saves the table, and may keep the rows that it held before."""
-    return table.producer is not None and graph.is_published(table.io) and write_mode(table.io) != "replace"
+    return table.producer is not None and graph.is_published(table.io) and StoredTable(table.io).mode != "overwrite"
 
 
 def earlier_rows(table: CheckedTable, graph: Graph) -> list[Source]:
     """Return the stored rows that the coming save is known to keep. A table's first run finds none."""
-    if not keeps_rows(table, graph) or write_mode(table.io) == "unknown" or is_absent(table.io):
+    if not keeps_rows(table, graph) or StoredTable(table.io).mode not in ("append", "merge") or is_absent(table.io):
         return []
     stored = attempt(load_stored, table.name, table.io)
     return [stored] if isinstance(stored, Source) and isinstance(attempt(stored.head, 1), pl.DataFrame) else []
@@ -53,8 +52,8 @@ class StoredChild:
     ) -> None:
         self._check, self._sources, self._graph, self._recorder = check, dict(sources), graph, recorder
         self._batch = next(result for result in recorder.run.results if result.name == check.name)
-        self._mode = write_mode(check.child.io)
-        signature = f"{check.declared.fingerprint} {stable_location(check.child.io)}"
+        self._mode = StoredTable(check.child.io).mode
+        signature = f"{check.declared.fingerprint} {StoredTable(check.child.io).location()}"
         self._memory = ParentKeys(recorder.folder, f"stored rows of {qualified_name(check.declared)}", signature)
         self._full_check: _FullCheck | None = None
 
@@ -68,8 +67,8 @@ class StoredChild:
 
     def after_save(self, stage: Stage) -> None:
         # A merge may have deleted keys of the table itself, or of a parent that was saved with it.
-        modes = {write_mode(table.io) for table in self._check.parents if table.io in stage.held}
-        may_have_deleted = not modes <= {"append", "replace"}
+        modes = {StoredTable(table.io).mode for table in self._check.parents if table.io in stage.held}
+        may_have_deleted = not modes <= {"append", "overwrite"}
         if not (self._full_check or may_have_deleted or self._batch.known_count):
             return
         parents = self._parents(unsaved=())
@@ -162,7 +161,7 @@ class StoredChild:
             "load. Declare the key on an IO that loads that table, or set on_delete='ignore'"
         )
         self._full_check = None
-        has_mode, has_lost_keys = self._mode != "unknown", full_check.lost is not None
+        has_mode, has_lost_keys = self._mode in ("append", "merge"), full_check.lost is not None
         if has_mode and has_lost_keys:
             self._recorder.record(with_error(self._batch, DeclarationError(problem)))
         elif has_mode or has_lost_keys:

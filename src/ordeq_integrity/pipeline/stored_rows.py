@@ -1,18 +1,17 @@
 """Loads and checks the rows that are already stored in a table, as opposed to those that a node returns."""
 
-import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from ordeq import Input
 
 from ordeq_integrity.files import lake
 from ordeq_integrity.files.table import Table
+from ordeq_integrity.identity.ordeq_private import AnyIO
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.findings import Findings
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.loading import load_source
-from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.result import Result
 from ordeq_integrity.sequence import evaluate
 
@@ -25,10 +24,11 @@ _NO_ORPHANS: dict[str, Any] = {
 }
 
 
-def reader_of(*ios: object) -> Input[Any] | None:
+def reader_of(*ios: AnyIO) -> Input[Any] | None:
     """Return an input on the table that these IOs share. We can read a local Delta or Iceberg table ourselves."""
     inputs: list[Input[Any]] = [io for io in ios if isinstance(io, Input)]
-    inputs += [Table(path=path) for path in map(_local_path, ios) if path and lake.is_lake_table(path)]
+    paths = [StoredTable(io).local_path for io in ios]
+    inputs += [Table(path=path) for path in paths if path and lake.is_lake_table(path)]
     return next(iter(inputs), None)
 
 
@@ -42,14 +42,8 @@ def load_stored(name: str, io: AnyIO) -> Source:
 
 def is_absent(io: AnyIO) -> bool:
     """Return True if the IO names one local file or folder, and that does not exist."""
-    path = _local_path(io)
+    path = StoredTable(io).local_path
     return path is not None and not path.exists()
-
-
-def _local_path(io: object) -> Path | None:
-    path = getattr(io, "path", None)
-    is_plain = isinstance(path, str | os.PathLike) and not any(sign in str(path) for sign in (":/", "*", "?", "["))
-    return Path(str(path)).expanduser() if is_plain else None
 
 
 def check_stored_rows(check: Check, *, is_strict: bool) -> tuple[Result, Findings | None]:

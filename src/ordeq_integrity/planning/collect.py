@@ -14,7 +14,7 @@ from ordeq import Node
 
 from ordeq_integrity.declare.foreign_key import ForeignKey
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.planning.ordeq_private import AnyNode
+from ordeq_integrity.identity.ordeq_private import AnyNode
 from ordeq_integrity.planning.resolve import modules_in, nodes_named
 
 CHECKS = "checks"

@@ -8,8 +8,8 @@ from typing import Any
 
 from ordeq import View
 
-from ordeq_integrity.planning.locations import wrapped_by
-from ordeq_integrity.planning.ordeq_private import AnyIO, AnyNode, is_in_memory, resource_of
+from ordeq_integrity.identity.ordeq_private import AnyIO, AnyNode, is_in_memory, resource_of
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.planning.same_data import SameData, is_stored
 
 
@@ -165,4 +165,4 @@ class Graph:
 
 
 def _with_wrapped(ios: Iterable[AnyIO]) -> list[AnyIO]:
-    return [each for io in ios for each in (io, *wrapped_by(io))]
+    return [each for io in ios for each in (io, *StoredTable(io).wrapped)]

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import PurePath
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from ordeq import View
 from ordeq_integrity.declare.describe import blank_result
 from ordeq_integrity.declare.foreign_key import ForeignKey
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.files import table_name
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.planning.same_data import point_alike
 from ordeq_integrity.result import Result
 
@@ -54,14 +53,12 @@ class Variables:
     def of(self, value: object) -> Variable | None:
         return self._found.get(id(value))
 
-    def table_name(self, table: object) -> str:
+    def table_name(self, table: Any) -> str:
         if variable := self.of(table):
             return variable.name
         if isinstance(table, View):
             return table.name or table.func.__name__
-        if isinstance(path := getattr(table, "path", None), str | PurePath):
-            return table_name(str(path).partition("?")[0]) or type(table).__name__
-        return name if isinstance(name := getattr(table, "table", None), str) else type(table).__name__
+        return StoredTable(table).name or type(table).__name__
 
 
 @lru_cache

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from ordeq import View
 
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.identity.ordeq_private import AnyIO
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.planning.graph import Graph, Step
-from ordeq_integrity.planning.locations import wrapped_by
-from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck
 from ordeq_integrity.result import Result
 
@@ -98,7 +98,7 @@ def _reads_otherwise(step: Step, ios: set[AnyIO], table: CheckedTable, graph: Gr
     """Return whether the node gets any of the table's rows through an input that is not in `ios`."""
     overlapping = set(graph.inputs_with_rows_of(table.io))
     return any(
-        io not in ios and not overlapping.isdisjoint([io, *wrapped_by(io)]) for io in step.node.inputs
+        io not in ios and not overlapping.isdisjoint([io, *StoredTable(io).wrapped]) for io in step.node.inputs
     ) or ios.isdisjoint(step.node.inputs)
 
 

@@ -6,8 +6,8 @@ from functools import reduce
 from graphlib import TopologicalSorter
 from operator import or_
 
+from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.planning.graph import Graph, Step
-from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.tables import PlannedCheck
 from ordeq_integrity.planning.waits import Waits
 

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from itertools import chain
 
-from ordeq_integrity.planning.databases import SPARK, UNKNOWN
-from ordeq_integrity.planning.locations import TableLocation
+from ordeq_integrity.identity.databases import SPARK, UNKNOWN
+from ordeq_integrity.identity.locations import TableLocation
 
 _WILDCARD = re.compile(r"[*?]|\[.+?\]")
 _FILE_SUFFIX = re.compile(r"\.[A-Za-z]\w*$")

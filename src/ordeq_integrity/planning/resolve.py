@@ -11,7 +11,7 @@ from typing import Any
 
 from ordeq import Node, RunHook
 
-from ordeq_integrity.planning.ordeq_private import AnyIO, AnyNode, plain_run
+from ordeq_integrity.identity.ordeq_private import AnyIO, AnyNode, plain_run
 
 
 class _Resolved(Exception):  # noqa: N818 (it is no error)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from ordeq_integrity.declare.foreign_key import ForeignKey
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.identity.ordeq_private import AnyIO
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.planning.graph import Graph
-from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.same_data import point_alike
-from ordeq_integrity.planning.write_modes import write_mode
 from ordeq_integrity.result import Result
 
 
@@ -35,7 +35,7 @@ def restrictions_of(key: ForeignKey, declared: Result, tables: Sequence[AnyIO], 
                     f"{declared.name}: {step.name} may write into {declared.parents[place]} through another IO, so "
                     "on_delete='restrict' cannot tell which keys it drops. Use the same IO in both"
                 )
-            if write_mode(output) == "merge":
+            if StoredTable(output).mode == "merge":
                 raise DeclarationError(
                     f"{declared.name}: {declared.parents[place]} is merged into, so on_delete='restrict' cannot tell "
                     "before the save which keys it drops. Leave the option out; the child's next check finds them"

@@ -13,17 +13,12 @@ from typing import Any, TypeGuard, cast
 
 from ordeq import Input, Output
 
-from ordeq_integrity.planning import ordeq_private
-from ordeq_integrity.planning.addresses import normal_address
-from ordeq_integrity.planning.databases import SPARK, UNKNOWN
-from ordeq_integrity.planning.locations import (
-    TableLocation,
-    locations_of,
-    locations_queried_by,
-    other_fields,
-    wrapped_by,
-)
-from ordeq_integrity.planning.ordeq_private import AnyIO
+from ordeq_integrity.identity import ordeq_private
+from ordeq_integrity.identity.addresses import normal_address
+from ordeq_integrity.identity.databases import SPARK, UNKNOWN
+from ordeq_integrity.identity.locations import TableLocation
+from ordeq_integrity.identity.ordeq_private import AnyIO
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.planning.overlap import LocationIndex
 
 
@@ -39,7 +34,7 @@ class SameData:
         self.without_address: list[AnyIO] = []
         for io in dict.fromkeys(ios):
             locations = self._locations_of(io)
-            for location in (*locations, *locations_queried_by(io)):
+            for location in (*locations, *StoredTable(io).queried_locations):
                 self._by_location.setdefault(location, []).append(io)
             for resource in {io, ordeq_private.resource_of(io)}:
                 self._by_resource.setdefault(resource, []).append(io)
@@ -81,13 +76,13 @@ class SameData:
 
     def _locations_of(self, io: AnyIO) -> list[TableLocation]:
         if io not in self._locations:
-            self._locations[io] = locations_of(io)
+            self._locations[io] = StoredTable(io).locations
         return self._locations[io]
 
     def _are_other_tables_in_one_file(self, one: AnyIO, other: AnyIO) -> bool:
         """Return whether the IOs are different tables in one file. Users often give those the same resource."""
         ours, theirs = self._locations_of(one), self._locations_of(other)
-        both_have_paths = all("path" in ordeq_private.own_fields(io) for io in (one, other))
+        both_have_paths = all(StoredTable(io).path for io in (one, other))
         return both_have_paths and ours != theirs and [each.store for each in ours] == [each.store for each in theirs]
 
 
@@ -99,13 +94,15 @@ def load_alike(one: AnyIO, other: AnyIO) -> bool:
 
 def point_alike(one: AnyIO, other: AnyIO) -> bool:
     """Return whether two IOs surely hold the same table. A shared resource alone does not prove that."""
-    locations = locations_of(one)
-    return _identity(one, locations) == _identity(other, locations_of(other)) and _are_same(one, other, locations)
+    locations = StoredTable(one).locations
+    return _identity(one, locations) == _identity(other, StoredTable(other).locations) and _are_same(
+        one, other, locations
+    )
 
 
 def is_stored(io: AnyIO) -> bool:
     """Return False for an IO in memory, and for a wrapper, whose inner IOs are counted instead."""
-    return not ordeq_private.is_in_memory(io) and not any(wrapped_by(io))
+    return not ordeq_private.is_in_memory(io) and not StoredTable(io).wrapped
 
 
 def _is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:
@@ -124,7 +121,7 @@ def _are_same(one: AnyIO, other: AnyIO, locations: list[TableLocation]) -> bool:
         return True
     if locations:
         # An option that we do not know may still choose another table.
-        ours, theirs = other_fields(one), other_fields(other)
+        ours, theirs = StoredTable(one).other_fields, StoredTable(other).other_fields
         pairs = [(ours[name], theirs[name]) for name in ours.keys() & theirs.keys()]
         return not any(isinstance(a, str) and isinstance(b, str) and a != b for a, b in pairs)
     fields = ordeq_private.own_fields(one).values()

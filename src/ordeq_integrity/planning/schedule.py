@@ -6,13 +6,13 @@ from dataclasses import replace
 from graphlib import CycleError
 
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.identity.ordeq_private import AnyIO
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.planning.graph import Graph, Step
 from ordeq_integrity.planning.needs import Needs
-from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.order import Stage, in_order
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck, is_loaded_again
 from ordeq_integrity.planning.waits import Waits
-from ordeq_integrity.planning.write_modes import write_mode
 
 
 def schedule(graph: Graph, checks: Sequence[PlannedCheck]) -> list[Stage]:
@@ -65,7 +65,7 @@ def _held(step: Step, checks: Sequence[PlannedCheck], graph: Graph) -> tuple[Any
     saved_first -= {child.io for child in children}
     # A restricted parent may drop keys only if the new child, which no longer uses them, is saved with it.
     restricted = (parent.io for check in checks if check.key.on_delete == "restrict" for parent in check.parents)
-    saved_first -= {io for io in restricted if write_mode(io) == "replace"}
+    saved_first -= {io for io in restricted if StoredTable(io).mode == "overwrite"}
     return tuple(io for io in step.node.outputs if checks and io not in saved_first)
 
 

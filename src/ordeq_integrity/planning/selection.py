@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
@@ -12,11 +12,11 @@ from ordeq import Input, Node, Output, View
 
 from ordeq_integrity.declare.foreign_key import Declared, ForeignKey
 from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.identity.ordeq_private import AnyIO, AnyNode
 from ordeq_integrity.planning.collect import collect
 from ordeq_integrity.planning.graph import Graph, Step
 from ordeq_integrity.planning.naming import Variables, blank_results
 from ordeq_integrity.planning.needs import unprotected
-from ordeq_integrity.planning.ordeq_private import AnyIO, AnyNode
 from ordeq_integrity.planning.order import Stage
 from ordeq_integrity.planning.resolve import nodes_in, resolve, swaps_for, with_views
 from ordeq_integrity.planning.restrictions import Restriction, restrictions_of
@@ -41,6 +41,8 @@ class Selection:
     # The runnables' nodes, as the user wrote them.
     as_written: Sequence[AnyNode]
     restrictions: Sequence[Restriction]
+    # The IOs that `io=` has put in the place of others.
+    swapped: Collection[AnyIO]
 
     @property
     def checks(self) -> list[PlannedCheck]:
@@ -102,7 +104,9 @@ def select(
         for each in restrictions_of(key, blanks[key], [steps.ios_for(io)[0] for io in (key.child, *key.parents)], graph)
     ]
     stages = schedule(graph, planned)
-    return Selection(ordeq_graph, graph, stages, unevaluated, variables, as_written, restrictions)
+    return Selection(
+        ordeq_graph, graph, stages, unevaluated, variables, as_written, restrictions, set(steps.swaps.values())
+    )
 
 
 def _planned(key: ForeignKey, blank: Result, steps: "_Steps", tables: TableFinder) -> Iterator[PlannedCheck]:
@@ -151,7 +155,7 @@ class _Steps:
         ios = [each for each in ios if isinstance(each, Input | Output)]
         in_graph: list[Any] = [each for node in ordered for each in (*node.inputs, *node.outputs)]
         _refuse_equal_ios([*ios, *in_graph])
-        self._swaps = swaps_for(ios, io)
+        self.swaps = swaps_for(ios, io)
         self._known = {_identity(node): Step(node, self._guards(node)) for node in ordered}
 
     @property
@@ -159,15 +163,15 @@ class _Steps:
         return list(self._known.values())
 
     def io_of(self, table: Declared) -> AnyIO:
-        return table.outputs[0] if isinstance(table, View) else self._swaps.get(table, table)
+        return table.outputs[0] if isinstance(table, View) else self.swaps.get(table, table)
 
     def ios_for(self, table: Declared) -> list[AnyIO]:
         """Return the IO to check, then the nodes' copies of it, which `io=` may have swapped for other IOs."""
-        if isinstance(table, View) or not self._swaps:
+        if isinstance(table, View) or not self.swaps:
             return [self.io_of(table)]
         copies = self._before_swaps.as_in(table)
-        if table not in self._swaps and copies and all(copy in self._swaps for copy in copies):
-            return [self._swaps[copy] for copy in copies]
+        if table not in self.swaps and copies and all(copy in self.swaps for copy in copies):
+            return [self.swaps[copy] for copy in copies]
         return [self.io_of(each) for each in (table, *copies)]
 
     @cached_property
@@ -205,9 +209,9 @@ class _Steps:
             nodes = [node for node, applied in zip(nodes, applies, strict=True) if not applied]
 
     def _swapped(self, node: AnyNode) -> AnyNode:
-        if not self._swaps:
+        if not self.swaps:
             return node
-        inputs, outputs = ([self._swaps.get(io, io) for io in ios] for ios in (node.inputs, node.outputs))
+        inputs, outputs = ([self.swaps.get(io, io) for io in ios] for ios in (node.inputs, node.outputs))
         return replace(node, inputs=tuple(inputs), outputs=tuple(outputs))  # type: ignore[arg-type]
 
     def _guards(self, node: AnyNode) -> tuple[Any, ...]:

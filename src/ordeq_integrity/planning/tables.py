@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from ordeq import Input
 
 from ordeq_integrity.declare.foreign_key import ForeignKey
+from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.planning.graph import Graph, Step
-from ordeq_integrity.planning.ordeq_private import AnyIO
 from ordeq_integrity.planning.same_data import load_alike, point_alike
 from ordeq_integrity.result import Result
 

@@ -40,8 +40,10 @@ def describe_failure(partition: PartitionStatus) -> str | None:
         "crashed": f"crashed in {names}",
         "unfinished": "still running, or killed",
         "overwritten": f"followed by a merge of the older {names}",
+        "outdated": f"not yet compared with the late rows of {names}",
     }
-    return causes[failure.ending]
+    elsewhere = ", and since saved only in another place" if failure.is_saved_elsewhere else ""
+    return causes[failure.ending] + elsewhere
 
 
 def missing_keys_csv(keys: MissingKeys) -> str:

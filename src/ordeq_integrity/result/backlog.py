@@ -1,5 +1,6 @@
 """The lines of a message about the rows that a check owes, and what to do about them."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -42,6 +43,8 @@ def received_rows(result: ResultFields) -> Iterator[str]:
         yield f"{counted(result.replayed_count, 'row')} of other partitions replayed into this one"
     if result.replaced_count:
         yield f"{counted(result.replaced_count, 'owed row')} replaced by a newer version"
+    if result.removed_count:
+        yield f"{counted(result.removed_count, 'owed row')} no longer in {result.child}, and so no longer owed"
 
 
 def next_step(check: str, owed: Mapping[str, Any], out: Sequence[str] = ()) -> str | None:
@@ -65,31 +68,38 @@ def next_step(check: str, owed: Mapping[str, Any], out: Sequence[str] = ()) -> s
         return f"{found}. Add {listed} to the parent, or drop a key's rows: {drop}"
     if not owed["ended_well"]:
         return _after_failed_run(owed, out)
-    return _for_ready_rows(owed, drop) if owed["ready_rows"] else None
+    return _for_ready_rows(owed) if owed["ready_rows"] else None
 
 
 def _after_failed_run(owed: Mapping[str, Any], out: Sequence[str]) -> str:
     again = f"run {owed['rerun']} again" if owed["rerun"] else "load those rows again"
-    if outputs := owed["accumulating_outputs"]:
+    if outputs := _appending(owed):
         listing = command_line("backlog", "--ready", *out)
-        again = f"{outputs[0]} appends or merges, so {again} only if `{listing}` lists it, or with --safe-to-rerun"
+        again = f"{outputs[0]} appends, so {again} only if `{listing}` lists it, or with --safe-to-rerun"
     return f"the rows of {_partition(owed)} wait for a run that has not succeeded: {again}"
 
 
-def _for_ready_rows(owed: Mapping[str, Any], drop_command: str) -> str:
+def _for_ready_rows(owed: Mapping[str, Any]) -> str:
     ready = owed["ready_rows"]
     found = f"{counted(ready, 'row')} of {_partition(owed)} now {'has' if ready == 1 else 'have'} a parent"
     if owed["will_replay"]:
-        return f"{found}; replay into {', '.join(owed['outputs'])} waits for the next new partition"
+        return f"{found}; replay into {', '.join(owed['outputs'])} waits for the next new partition of its series"
     if obstacle := owed["obstacle"]:
         found += f", but cannot be replayed ({obstacle})"
-    if outputs := owed["accumulating_outputs"]:
-        remedy = "Fix what blocks the replay" if obstacle else 'Use on_orphans="quarantine" with replay=True'
+    if not owed["partition"]:
+        return f"{found}: load those rows again"
+    if outputs := _appending(owed):
+        options = shlex.join(word for name in outputs for word in ("--safe-to-rerun", name))
         return (
-            f"{found}. A rerun is not safe, because {outputs[0]} appends or merges. {remedy}, or load the rows "
-            f"yourself and then run: {drop_command}"
+            f"{found}. A plain rerun is not safe, because {outputs[0]} appends. Delete the rows that this partition "
+            f"wrote there, and run it again with {options}"
         )
-    return f"{found}: {'run that partition again' if owed['partition'] else 'load those rows again'}"
+    return f"{found}: run that partition again"
+
+
+def _appending(owed: Mapping[str, Any]) -> list[str]:
+    # A result of version 0.3 does not tell appends from merges.
+    return list(owed.get("appending_outputs", owed["accumulating_outputs"]))
 
 
 def _partition(owed: Mapping[str, Any]) -> str:

@@ -114,6 +114,8 @@ class ResultFields:
     replayed_count: int = 0
     # Owed rows that this run replaced with newer versions.
     replaced_count: int = 0
+    # Rows that this partition owed, and that its source no longer has.
+    removed_count: int = 0
 
     # -- Orphan keys, compared with the last run
     new_keys: int | None = None

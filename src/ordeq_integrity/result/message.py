@@ -175,11 +175,12 @@ def _consequences(result: ResultFields, only_checked: bool) -> Iterator[str]:
     has_unmatched_rows = result.orphan_count > result.reasons.get(NULL_KEY, 0)
     if result.takes_every_row or result.takes_most_rows:
         setting = f"on_orphans={result.on_orphans!r}" if repairs else "grace"
-        rows = "every row that needs" if result.takes_every_row else "more than half of the rows that need"
-        yield (
-            f"{setting} would apply to {rows} a parent, so the parent is probably out of date or the wrong table. "
-            f"To allow it, set {_option('max_orphan_percent', 100)}"
+        problem = (
+            "every row, as the parent is empty"
+            if result.takes_every_row
+            else "more than half of the rows that need a parent, so that is probably out of date or the wrong table"
         )
+        yield f"{setting} would apply to {problem}. To allow it, set {_option('max_orphan_percent', 100)}"
     elif repairs and result.reasons and not result.stops:
         done = "set aside" if result.on_orphans == "quarantine" else "given the unknown key"
         would = "would be " if only_checked else "would have been " if result.was_stopped else ""

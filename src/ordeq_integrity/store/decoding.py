@@ -11,6 +11,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.result import Location
 
 T = TypeVar("T")
@@ -22,7 +23,9 @@ _JSON_TYPES: dict[Any, tuple[type, ...]] = {
     float: (float, int),
     Decimal: (str,),
     Path: (str,),
+    Partition: (str,),
 }
+_CONVERTED = (Decimal, Path, Partition)
 
 
 class DamagedFileError(DeclarationError, OSError):
@@ -43,20 +46,38 @@ class _MismatchError(ValueError):
         return f"{'.'.join(reversed(self.path)) or 'its content'} {self.problem}"
 
 
-def decode(kind: type[T], content: bytes | str, place: Location, *, version: int | None = 1, advice: str = "") -> T:
+def decode(
+    kind: type[T],
+    content: bytes | str,
+    place: Location,
+    *,
+    version: int | None = 1,
+    advice: str = "",
+    upgrade: Callable[[Any], Any] | None = None,
+) -> T:
     """Read a JSON object as the dataclass `kind`. Its `version` field must not be higher than `version`.
 
     With `version=None`, it needs no such field. Unknown fields are ignored, and missing ones need a default. A
     `ValueError` from `__post_init__` is reported as damage too. Messages never quote a value, as it may be sensitive.
+    `upgrade` converts the JSON object of a lower version.
     """
     try:
         document = json.loads(content)
         if version is not None and _decoder(_Versioned)(document).version > version:
             raise DamagedFileError(f"{place} is from a newer ordeq-integrity; upgrade to read it")
+        if upgrade and document["version"] < version:
+            document = _upgraded(upgrade, document)
         value: T = _decoder(cast(Any, kind))(document)
     except (ValueError, ArithmeticError, RecursionError) as error:
         raise DamagedFileError(f"{place} is damaged ({error}); {advice or 'restore it from a backup'}") from None
     return value
+
+
+def _upgraded(upgrade: Callable[[Any], Any], document: Any) -> Any:
+    try:
+        return upgrade(document)
+    except (LookupError, TypeError, AttributeError):
+        raise ValueError("a field is missing, or has another type") from None
 
 
 def encode(value: Any, *, version: int = 1) -> bytes:
@@ -110,7 +131,7 @@ def _collection(hint: Any) -> _Decoder:
         return lambda value: {name: item(each) for name, each in _of_type(dict, value).items()}
     item, build = _decoder(arguments[0]), tuple if origin is tuple else list
     options = get_args(arguments[0]) if get_origin(arguments[0]) in (Union, UnionType) else arguments[:1]
-    plain = {kind for option in options if option not in (Decimal, Path) for kind in _JSON_TYPES.get(option, ())}
+    plain = {kind for option in options if option not in _CONVERTED for kind in _JSON_TYPES.get(option, ())}
     # Lists of keys are long, so values that need no conversion are checked all at once.
     return lambda value: build(value if plain.issuperset(map(type, _of_type(list, value))) else map(item, value))
 
@@ -125,7 +146,7 @@ def _of_type(kind: type, value: Any) -> Any:
 
 def _simple(hint: Any) -> _Decoder:
     accepted, problem = _JSON_TYPES[hint], f"is not of type {hint.__name__}"
-    if hint in (Decimal, Path):
+    if hint in _CONVERTED:
         return lambda value: hint(value) if type(value) in accepted else _fail(problem)
     return lambda value: value if type(value) in accepted else _fail(problem)
 

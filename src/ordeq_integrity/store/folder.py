@@ -62,6 +62,11 @@ class ResultsFolder:
     def location(self) -> Location:
         return self.files.locate("")
 
+    @property
+    def as_option(self) -> list[str]:
+        """The `--out` that a command needs to find this folder."""
+        return [] if self.location == Path(DEFAULT_FOLDER).absolute() else ["--out", str(self.location)]
+
     def exists(self) -> bool:
         """Return whether the folder exists. In a bucket, a folder exists once it holds a file."""
         return self.files.root.is_dir() if isinstance(self.files, Disk) else bool(self.files.names_in(""))

@@ -15,14 +15,21 @@ from ordeq_integrity.text import shown
 MOST_ROWS = "_rows"
 
 
-def read_known(path: Path, labels: Sequence[str]) -> pl.DataFrame:
+def read_known(path: Path, labels: Sequence[str], *, with_others: bool = False) -> pl.DataFrame:
     """Return the key's columns as text, with blanks for nulls, and then MOST_ROWS. A missing file has no rows."""
     if not path.exists():
         return pl.DataFrame(schema=dict.fromkeys(labels, pl.String) | {MOST_ROWS: pl.Int64})
     from ordeq_integrity.files.table import Table
 
     with reading_table("the file of known orphans"):
-        return _parse(Table(path=path, columns=[*labels, MOST_ROWS]).load().collect(), labels, path)
+        cells = Table(path=path, columns=[*labels, MOST_ROWS]).load().collect()
+    known = _parse(cells, labels, path)
+    others = [_as_written(column) for column in cells if with_others and column.name not in known]
+    return known.hstack(others)
+
+
+def _as_written(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.String).to_frame("text").select(unescaped(pl.col("text"))).to_series().alias(cells.name)
 
 
 def _parse(cells: pl.DataFrame, labels: Sequence[str], path: object) -> pl.DataFrame:
@@ -34,14 +41,11 @@ def _parse(cells: pl.DataFrame, labels: Sequence[str], path: object) -> pl.DataF
     most = text.cast(pl.UInt32, strict=False).cast(pl.Int64)
     if len(unread := text.filter(text.is_not_null() & most.is_null())):
         raise DeclarationError(f"{path}: {MOST_ROWS} holds {shown(unread[0])}; give a whole number, or leave it blank")
-    keys = [
-        cells[label].cast(pl.String).to_frame("key").select(unescaped(pl.col("key"))).to_series() for label in labels
-    ]
-    return pl.DataFrame([*(key.fill_null("").alias(label) for key, label in zip(keys, labels, strict=True)), most])
+    return pl.DataFrame([*(_as_written(cells[label]).fill_null("") for label in labels), most])
 
 
 def accept(folder: ResultsFolder, result: Result) -> pl.DataFrame:
-    """Write a check's file from the orphan keys of its run. A key that had no row limit keeps having none."""
+    """Write the orphan keys of a check's run to its file, and return them. The user's own columns are kept."""
     if not isinstance(path := result.known_path, Path):
         raise DeclarationError(
             f'{result.name} has no file of known orphans; give it known="known_orphans.csv" (--known) and rerun it'
@@ -51,9 +55,17 @@ def accept(folder: ResultsFolder, result: Result) -> pl.DataFrame:
         raise DeclarationError(
             f"{result.name} was not evaluated in the run {result.run_id}, so there is nothing to accept"
         )
-    keys, before = _parse(read_rows(saved).collect(), result.on, path), read_known(path, result.on)
-    unlimited = {row[:-1] for row in before.rows() if row[-1] is None}
-    most = pl.Series(MOST_ROWS, [None if row[:-1] in unlimited else row[-1] for row in keys.rows()], dtype=pl.Int64)
+    keys, before = _parse(read_rows(saved).collect(), result.on, path), read_known(path, result.on, with_others=True)
+    width = len(result.on)
+    earlier = {row[:width]: row[width:] for row in before.rows()}
+    # One partition does not show whether the other keys are still needed.
+    accepted = dict(earlier) if result.partition else {}
+    for *key, rows in keys.rows():
+        limit, *others = earlier.get(tuple(key), (0, *[None] * (before.width - width - 1)))
+        if limit is not None:
+            limit = max(limit, rows) if result.partition else rows
+        accepted[tuple(key)] = (limit, *others)
+    lines = [(*(part or None for part in key), *values) for key, values in accepted.items()]
     with replacing(path) as partial:
-        write_rows(pl.DataFrame([*(keys[label].replace("", None) for label in result.on), most]), partial)
+        write_rows(pl.DataFrame(lines, schema=before.schema, orient="row"), partial)
     return keys

@@ -6,14 +6,17 @@ of names. An entry in the index overrides the same partition's entry in a page.
 
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from hashlib import sha256
 from typing import Literal, Self
 
+from ordeq_integrity.identity.partition import Partition, position_of, series_of
+from ordeq_integrity.identity.table_id import TableId
+from ordeq_integrity.runs import RunOutput
 from ordeq_integrity.store.decoding import DamagedFileError, decode, encode
 from ordeq_integrity.store.files import STATE, Files, concurrently
-from ordeq_integrity.store.partition_names import sortable_time
 
 _MOST_RECENT = 50
 _PAGE_SIZE = 500
@@ -24,13 +27,13 @@ class Failure:
     """A run that left its partition's totals incomplete."""
 
     run_id: str
-    # "overwritten" means that an earlier partition, named in `ended_by`, merged its rows after this partition did.
-    ending: Literal["stopped", "crashed", "unfinished", "overwritten"]
+    # The last two are left by a run of an earlier partition, which `ended_by` names. It has merged its rows after this
+    # partition did, or it has changed the backlog in a way that this partition has not seen.
+    ending: Literal["stopped", "crashed", "unfinished", "overwritten", "outdated"]
     ended_by: list[str]
     error: str | None
-    # The run's outputs that no later run has saved yet: their names, or their ids if they were overwritten. A run
-    # without outputs lists its checks, as `module:name`.
-    outputs: list[str]
+    # The outputs that no later run has saved yet. A run without outputs lists its checks, as `module:name`.
+    outputs: list[TableId]
     checks: list[str]
     # The number of rows that the run loaded, if it counted them, and the sum of each `measure` column.
     rows: int | None = None
@@ -41,12 +44,18 @@ class Failure:
     follows_good_run: bool = False
     # A run whose id is lower does not clear it. That matters if the two runs overlapped.
     cleared_after: str = ""
+    # True if a later run has succeeded, but saved these outputs in another place. So would a rerun.
+    is_saved_elsewhere: bool = False
+
+    @property
+    def is_from_earlier_partition(self) -> bool:
+        return self.ending in ("overwritten", "outdated")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Partition:
+class PartitionRecord:
     # None stands for all runs that named no partition.
-    name: str | None
+    name: Partition | None
     first_run: str
     # The failures that have not been cleared, oldest first.
     failures: list[Failure] = field(default_factory=list)
@@ -54,19 +63,31 @@ class Partition:
     has_run: bool = False
     # A hash of each pipeline that has run it successfully.
     passed: list[str] = field(default_factory=list)
-    # The ids of its outputs, each with the first run that began to save it, and those that a run has appended to.
-    saved: dict[str, str] = field(default_factory=dict)
-    appended: list[str] = field(default_factory=list)
-    # The ids of the outputs that its runs merge into, apart from those that are safe to rerun.
-    merges: list[str] = field(default_factory=list)
+    # The outputs that its runs have begun to save, and those that they merge into.
+    outputs: list[RunOutput] = field(default_factory=list)
+
+    @property
+    def position(self) -> str:
+        return position_of(self.name, self.first_run)
+
+    @property
+    def tables(self) -> list[TableId]:
+        """The outputs that may have its rows. A run that is unfinished may have saved without recording that."""
+        unfinished = (table for each in self.failures if each.ending == "unfinished" for table in each.outputs)
+        return [*(each.table for each in self.outputs if each.saved_by), *unfinished]
+
+    @property
+    def merged(self) -> list[TableId]:
+        """The outputs in which a rerun may overwrite the rows of later partitions."""
+        return [each.table for each in self.outputs if each.may_overwrite_later_partitions]
+
+    @property
+    def has_appended(self) -> bool:
+        return any(each.mode == "append" for each in self.outputs)
 
     @property
     def needs_rerun(self) -> bool:
-        """A failed rerun does not count if the partition merges: its rows are there, and a merge can do harm."""
-        is_needed = (
-            each.ending == "overwritten" or not (each.follows_good_run and self.merges) for each in self.failures
-        )
-        return any(is_needed) and not self.would_repeat_rows
+        return any(not each.is_saved_elsewhere for each in self.failures) and not self.would_repeat_rows
 
     @property
     def would_repeat_rows(self) -> bool:
@@ -78,9 +99,15 @@ class Partition:
         return self.has_run or bool(self.failures)
 
 
+def later_in_series(own: PartitionRecord, partitions: Iterable[PartitionRecord]) -> list[PartitionRecord]:
+    series, position = series_of(own.name), own.position
+    later = (each for each in partitions if each.name and each.name.series == series and each.position > position)
+    return sorted(later, key=lambda each: each.position)
+
+
 @dataclass(frozen=True)
 class _PageContent:
-    partitions: list[Partition]
+    partitions: list[PartitionRecord]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,17 +115,14 @@ class _Page:
     digest: str
     first_name: str
     last_name: str
-    # The highest `first_run` in it.
-    newest: str
 
     @classmethod
-    def write(cls, files: Files, partitions: list[Partition]) -> Self:
+    def write(cls, files: Files, partitions: list[PartitionRecord]) -> Self:
         content = encode(_PageContent(partitions))
         page = cls(
             digest=sha256(content).hexdigest()[:20],
             first_name=partitions[0].name or "",
             last_name=partitions[-1].name or "",
-            newest=max(each.first_run for each in partitions),
         )
         files.write(page.file, content)
         return page
@@ -107,7 +131,7 @@ class _Page:
     def file(self) -> str:
         return f"{STATE}/partitions/{self.digest}.json"
 
-    def read(self, files: Files) -> list[Partition]:
+    def read(self, files: Files) -> list[PartitionRecord]:
         if (content := files.read(self.file)) is None:
             raise DamagedFileError(f"{files.locate(self.file)} is missing; restore it from a backup")
         return decode(_PageContent, content, files.locate(self.file)).partitions
@@ -115,45 +139,45 @@ class _Page:
 
 @dataclass(frozen=True)
 class PartitionTable:
-    recent: list[Partition] = field(default_factory=list)
+    recent: list[PartitionRecord] = field(default_factory=list)
     # Sorted by name.
     pages: list[_Page] = field(default_factory=list)
     # The pages that were replaced last. A run may still be reading them, so they are deleted at the next replacement.
     replaced: list[_Page] = field(default_factory=list)
-    # The latest date in any partition's name, as `sortable_time` gives it.
-    latest_date: str = ""
+    # For each series, the highest position of its partitions.
+    newest: dict[str, str] = field(default_factory=dict)
 
-    @property
-    def newest(self) -> str:
-        """The id of the first run of the newest named partition."""
-        recent = (each.first_run for each in self.recent if each.name is not None and each.is_listed)
-        return max([*recent, *(page.newest for page in self.pages)], default="")
+    def later_than(self, files: Files, partition: PartitionRecord) -> list[PartitionRecord]:
+        """Return the later partitions of the same series. For the newest, no page is read."""
+        if partition.position >= self.newest.get(series_of(partition.name), ""):
+            return []
+        return later_in_series(partition, self.in_order(files))
 
-    def may_have_later(self, partition: Partition) -> bool:
-        """Return False for the newest partition, without reading any page."""
-        return partition.first_run < self.newest or sortable_time(partition.name) < self.latest_date
-
-    def find(self, files: Files, name: str | None) -> Partition | None:
+    def find(self, files: Files, name: str | None) -> PartitionRecord | None:
         found = [each for each in self.recent if each.name == name]
         if not found and name is not None:
             pages = [page for page in self.pages if page.first_name <= name <= page.last_name]
             found = [each for page in pages for each in page.read(files) if each.name == name]
         return found[0] if found and found[0].is_listed else None
 
-    def in_order(self, files: Files) -> list[Partition]:
+    def in_order(self, files: Files) -> list[PartitionRecord]:
         paged = [each for page in concurrently(lambda page: page.read(files), self.pages) for each in page]
         by_name = {each.name: each for each in (*paged, *self.recent)}
         return sorted((each for each in by_name.values() if each.is_listed), key=lambda each: each.first_run)
 
-    def with_partitions(self, files: Files, *changed: Partition) -> Self:
+    def with_partitions(self, files: Files, *changed: PartitionRecord) -> Self:
         table = self._with_recent_in_pages(files) if len(self.recent) > _MOST_RECENT else self
         names = {each.name for each in changed}
         recent = [*(each for each in table.recent if each.name not in names), *changed]
-        return replace(table, recent=recent, latest_date=max([self.latest_date, *map(sortable_time, names)]))
+        newest = dict(self.newest)
+        for each in (each for each in changed if each.name):
+            series = series_of(each.name)
+            newest[series] = max(newest.get(series, ""), each.position)
+        return replace(table, recent=recent, newest=newest)
 
     def _with_recent_in_pages(self, files: Files) -> Self:
         first_names = [page.first_name for page in self.pages]
-        changes: dict[int, list[Partition]] = defaultdict(list)
+        changes: dict[int, list[PartitionRecord]] = defaultdict(list)
         for partition in self.recent:
             if partition.name is not None:
                 changes[max(bisect_right(first_names, partition.name) - 1, 0)].append(partition)

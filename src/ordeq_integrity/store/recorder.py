@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.identity.partition import Partition
+from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.runs import Ending, Run
 from ordeq_integrity.store import run_files
@@ -29,7 +31,7 @@ from ordeq_integrity.store.folder import (
 )
 from ordeq_integrity.store.history_writer import CheckOutcome, HistoryWriter
 from ordeq_integrity.store.missing_keys_writer import MissingKeysWriter, OwedKeys
-from ordeq_integrity.store.partitions import Partition, PartitionOrder
+from ordeq_integrity.store.partitions import PartitionOrder, PartitionRecord
 from ordeq_integrity.store.per_check import qualified_name
 from ordeq_integrity.store.rows_csv import write_rows
 from ordeq_integrity.store.run_index import RunIndex
@@ -49,9 +51,10 @@ logger = logging.getLogger("ordeq_integrity")
 _STATUSES_BY_SEVERITY = ("skipped", "pass", "warn", "error", "fail")
 
 
-def partition_from(given: object) -> str | None:
-    """Return the partition's name. A scheduler may pass a date, or an empty string for no partition."""
-    return (str(given) if given is not None else "") or os.environ.get(PARTITION_SETTING) or None
+def partition_from(given: object) -> Partition | None:
+    """Return the run's partition. A scheduler may pass a date, or an empty string for no partition."""
+    name = (str(given) if given is not None else "") or os.environ.get(PARTITION_SETTING)
+    return Partition(name) if name else None
 
 
 def _is_off(setting: str) -> bool:
@@ -76,7 +79,7 @@ class Recorder:
             run, results=[*map(self._with_run_id, run.results)], check_nodes=[*map(self._with_run_id, run.check_nodes)]
         )
         # The run's partition as it was last recorded. None if the run names none.
-        self.partition: Partition | None = None
+        self.partition: PartitionRecord | None = None
         self._order: PartitionOrder | None = None
         self._index = RunIndex()
         self._writes_latest_results = False
@@ -89,10 +92,12 @@ class Recorder:
         self._missing_keys = MissingKeysWriter(folder, set(self._index.checks_with_missing_keys), self.keeps_history)
 
     @property
-    def partition_order(self) -> PartitionOrder | None:
-        """None unless this is a pipeline's run with a partition. Raises an error if the order was not recorded."""
+    def partition_order(self) -> PartitionOrder:
+        """Raises an error if this is a pipeline's run with a partition, and its order was not recorded."""
         if self.run.kind != "pipeline" or self.run.partition is None:
-            return None
+            # Such a run is ordered by its own time.
+            own = PartitionRecord(name=self.run.partition, first_run=self.run.id)
+            return PartitionOrder(own, self._index.partitions, self.folder.files)
         if self._order is None:
             raise DeclarationError(
                 f"the order of the partitions could not be recorded in {self.folder.location}: "
@@ -107,7 +112,7 @@ class Recorder:
         self.folder.hide_from_git()
         self._index = self._add_to_index()
         if own := self.partition:
-            self._order = PartitionOrder(own.first_run, is_newest=own.first_run == self._index.partitions.newest)
+            self._order = PartitionOrder(own, self._index.partitions, self.folder.files)
         run_files.write_run(self.folder, self.run)
         if self._becomes_latest:
             self._delete_latest_copies()
@@ -119,12 +124,20 @@ class Recorder:
             self.partition = index.partitions.find(files, self.run.partition)
         return index
 
-    def begin_saving(self, outputs: Iterable[str], *, write_now: bool) -> None:
+    def begin_saving(self, tables: Collection[TableId], *, write_now: bool) -> None:
         """Note these outputs before they are saved. With `write_now`, a retry knows them even if this run is killed."""
-        if self.run.partition is not None:
-            self.run = replace(self.run, saved_outputs=[*self.run.saved_outputs, *outputs])
-        if write_now and self.partition_order:
+        self.change_outputs(tables, saved_by=self.run.id)
+        if write_now and self.run.kind == "pipeline" and self.partition_order.own.name:
             self._add_to_index()
+
+    def outdate_later_partitions(self, tables: Collection[TableId]) -> None:
+        """Record that the later partitions of these outputs must run again."""
+        self.change_outputs(tables, outdates_later_partitions=True)
+        self._add_to_index()
+
+    def change_outputs(self, tables: Collection[TableId], **changes: Any) -> None:
+        outputs = [replace(each, **changes) if each.table in tables else each for each in self.run.outputs]
+        self.run = replace(self.run, outputs=outputs)
 
     def _delete_latest_copies(self) -> None:
         """Delete the copies of the previous run's files, so that nobody mistakes them for this run's."""
@@ -144,17 +157,15 @@ class Recorder:
         self.folder.files.delete_files([*copies, LATEST_RESULTS] if self._writes_latest_results else copies)
 
     def with_earlier_runs(self, checks: Sequence[Check]) -> list[Check]:
-        """Add what earlier runs know to each check: missing keys, the parent's size and the clean files."""
+        """Add what earlier runs know to each check: missing keys and the clean files."""
         earlier_keys = concurrently(self._earlier_keys, [check.declared for check in checks])
-        passes = [self._index.last_passes.get(qualified_name(check.declared)) for check in checks]
         return [
             replace(
                 check,
                 earlier_keys=keys,
-                parent_rows_at_last_pass=last.parent_row_count if last else None,
                 memory=self._clean_files_of(check) if self.remembers_files and check.child.files else None,
             )
-            for check, keys, last in zip(checks, earlier_keys, passes, strict=True)
+            for check, keys in zip(checks, earlier_keys, strict=True)
         ]
 
     def _earlier_keys(self, check: Result) -> list[str]:

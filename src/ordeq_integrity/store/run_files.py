@@ -13,6 +13,7 @@ from ordeq_integrity.result import Result
 from ordeq_integrity.runs import RUN_ID, Ending, Run, run_id_at
 from ordeq_integrity.store.decoding import DamagedFileError, decode, encode
 from ordeq_integrity.store.folder import LATEST_RESULTS, RUNS, ResultsFolder, in_run
+from ordeq_integrity.store.legacy.runs import upgraded_run
 from ordeq_integrity.store.run_index import index_file
 from ordeq_integrity.text import duration, shown
 
@@ -21,6 +22,7 @@ _KEEP_SETTING = "ORDEQ_INTEGRITY_KEEP"
 RUN_OF_0_1 = "00000000T000000000000Z-000001"
 
 RECORD = "run.json"
+_RECORD_VERSION = 2
 _ADVICE = "run the checks again, or choose another run with --run or --partition"
 
 logger = logging.getLogger("ordeq_integrity")
@@ -32,7 +34,7 @@ class _LatestResults:
 
 
 def write_run(folder: ResultsFolder, run: Run) -> None:
-    folder.files.write(in_run(run.id, RECORD), encode(run))
+    folder.files.write(in_run(run.id, RECORD), encode(run, version=_RECORD_VERSION))
 
 
 def is_our_results_file(content: bytes) -> bool:
@@ -96,7 +98,10 @@ def _read_run(folder: ResultsFolder, run_id: str) -> Run | None:
     if run_id == RUN_OF_0_1:
         return _run_of_0_1(folder, name)
     content = folder.files.read(name)
-    return None if content is None else decode(Run, content, folder.files.locate(name), advice=_ADVICE)
+    if content is None:
+        return None
+    place = folder.files.locate(name)
+    return decode(Run, content, place, version=_RECORD_VERSION, advice=_ADVICE, upgrade=upgraded_run)
 
 
 def _run_of_0_1(folder: ResultsFolder, name: str) -> Run | None:

@@ -1,26 +1,19 @@
 """`state/runs.json`: what each run must know about the runs before it. Its size does not grow with their number."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 from ordeq_integrity.runs import Run
 from ordeq_integrity.store.failures import partitions_after
 from ordeq_integrity.store.files import STATE, Files
 from ordeq_integrity.store.folder import ResultsFolder
+from ordeq_integrity.store.legacy.runs import upgraded_index
 from ordeq_integrity.store.partition_table import PartitionTable
 from ordeq_integrity.store.per_check import qualified_name
 from ordeq_integrity.store.state import StateFile
 
 RUN_INDEX = f"{STATE}/runs.json"
-
-
-@dataclass(frozen=True)
-class LastPass:
-    """The last run in which a check passed or warned."""
-
-    run_id: str
-    # None if that run did not count the parent's rows.
-    parent_row_count: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +26,6 @@ class RunIndex:
     is_upgraded: bool = True
     # Saves most runs the request for the stored checks.
     may_have_stored_checks: bool = False
-    # For each check that has ever passed or warned, by `module:name`.
-    last_passes: dict[str, LastPass] = field(default_factory=dict)
     # The other checks need not read their files of missing keys.
     checks_with_missing_keys: list[str] = field(default_factory=list)
     partitions: PartitionTable = field(default_factory=PartitionTable)
@@ -46,29 +37,21 @@ class RunIndex:
         index, table = replace(self.with_results(run), latest_run=run.id), self.partitions
         if run.kind != "pipeline":
             return index
-        changed = partitions_after(
-            run,
-            table.find(files, run.partition),
-            lambda own: table.in_order(files) if table.may_have_later(own) else [],
-        )
+        changed = partitions_after(run, table.find(files, run.partition), partial(table.later_than, files))
         return replace(index, partitions=table.with_partitions(files, *changed))
 
     def with_results(self, run: Run) -> Self:
-        """Record which of the run's checks passed, and which have missing keys."""
+        """Record which of the run's checks have missing keys."""
         counts = dict.fromkeys(self.checks_with_missing_keys, 1)
         counts |= {
             qualified_name(each): each.missing_key_count for each in run.results if each.missing_key_count is not None
         }
-        # Checks of files on the command line are left out. Their names vary, so the index would keep growing.
-        passes = {
-            qualified_name(each): LastPass(run.id, each.parent_row_count)
-            for each in run.results
-            if each.status in ("pass", "warn") and (each.module or each.stored)
-        }
         with_keys = [name for name, count in counts.items() if count]
-        return replace(self, last_passes=self.last_passes | passes, checks_with_missing_keys=with_keys)
+        return replace(self, checks_with_missing_keys=with_keys)
 
 
 def index_file(folder: ResultsFolder) -> StateFile[RunIndex | None]:
     advice = "restore it from a backup, or delete it to have it rebuilt from the runs and the history"
-    return StateFile(folder, RUN_INDEX, RunIndex, lambda: None, advice)
+    return StateFile(
+        folder, RUN_INDEX, RunIndex, lambda: None, advice, version=2, upgrade=partial(upgraded_index, folder.files)
+    )

@@ -21,6 +21,9 @@ class StateFile(Generic[T]):
     default: Callable[[], T]
     # What the user can do about a damaged file.
     advice: str = ""
+    version: int = 1
+    # Converts the JSON of a lower version.
+    upgrade: Callable[[Any], Any] | None = None
 
     def read(self) -> T:
         return self.decode(self.folder.files.read(self.name))
@@ -35,7 +38,7 @@ class StateFile(Generic[T]):
         def change_content(content: bytes | None) -> bytes:
             nonlocal value
             value = change(self.decode(content))
-            return encode(value)
+            return encode(value, version=self.version)
 
         self.folder.files.update(self.name, change_content)
         return value
@@ -43,5 +46,6 @@ class StateFile(Generic[T]):
     def decode(self, content: bytes | None) -> T:
         if content is None:
             return self.default()
-        value: T = decode(self.kind, content, self.folder.files.locate(self.name), advice=self.advice)
+        place = self.folder.files.locate(self.name)
+        value: T = decode(self.kind, content, place, version=self.version, advice=self.advice, upgrade=self.upgrade)
         return value

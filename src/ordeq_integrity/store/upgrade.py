@@ -18,6 +18,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.result import Result
 from ordeq_integrity.runs import Run
 from ordeq_integrity.store import folder as names
@@ -26,7 +27,7 @@ from ordeq_integrity.store.decoding import DamagedFileError
 from ordeq_integrity.store.failures import partitions_after
 from ordeq_integrity.store.files import StoreError, concurrently
 from ordeq_integrity.store.folder import ResultsFolder, in_run
-from ordeq_integrity.store.partition_table import Partition, PartitionTable
+from ordeq_integrity.store.partition_table import PartitionRecord, PartitionTable, later_in_series
 from ordeq_integrity.store.run_files import RECORD, RUN_OF_0_1, is_our_results_file, last_to_end, runs_in
 from ordeq_integrity.store.run_index import RUN_INDEX, RunIndex, index_file
 from ordeq_integrity.store.state import StateFile, T
@@ -177,11 +178,13 @@ def _rebuild_index(folder: ResultsFolder) -> RunIndex:
     runs |= {run.id: run for run in kept}
     latest = last_to_end(kept)
     index = RunIndex(latest_run=latest.id if latest else None)
-    partitions: dict[str | None, Partition] = {}
+    partitions: dict[str | None, PartitionRecord] = {}
     for _, run in sorted(runs.items()):
         index = index.with_results(run)
         if run.kind == "pipeline" and run.ending != "refused":
-            changed = partitions_after(run, partitions.get(run.partition), lambda _: partitions.values())
+            changed = partitions_after(
+                run, partitions.get(run.partition), lambda own: later_in_series(own, partitions.values())
+            )
             partitions.update((each.name, each) for each in changed)
     return replace(index, partitions=PartitionTable().with_partitions(files, *partitions.values()))
 
@@ -199,7 +202,10 @@ def _runs_in_history(folder: ResultsFolder) -> dict[str, Run]:
         for run_id, partition, name, module, status, time in database.execute(query):
             if run_id not in runs:
                 runs[run_id] = Run(
-                    id=run_id, kind="pipeline", partition=partition, started_at=datetime.fromisoformat(time)
+                    id=run_id,
+                    kind="pipeline",
+                    partition=partition and Partition(partition),
+                    started_at=datetime.fromisoformat(time),
                 )
             runs[run_id].results.append(Result(name=name, module=module, status=status))
     for run_id, run in runs.items():

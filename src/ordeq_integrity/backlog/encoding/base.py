@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import polars as pl
 
-from ordeq_integrity.backlog.encoding.type_changes import TypeChanges, changed_type, require_same_columns
+from ordeq_integrity.backlog.encoding.type_changes import TypeChanges, changed_type, require_stored_columns
 from ordeq_integrity.errors import attempt
 from ordeq_integrity.measure.frame import INTERNAL, Frame, safe_name, wrap
 from ordeq_integrity.measure.tables import adapter_of, fetch
@@ -46,13 +46,13 @@ class Encoding(ABC):
     def comparable(self, stored: Adapter) -> Frame:
         """Return stored rows under this table's safe names and in its types, followed by their INTERNAL columns.
 
-        Raises `SchemaMismatchError` if the columns differ, or if one of those types cannot hold a stored value exactly.
+        Raises `SchemaMismatchError` if a column is gone, or if one of those types cannot hold a stored value exactly.
         """
 
     def appended(self, stored: Adapter) -> Any:
         """Return the table with stored rows after its own. A column gets a wider type if those rows need one.
 
-        Raises `SchemaMismatchError` if the columns differ, or if a value on either side would change.
+        Raises `SchemaMismatchError` if a column is gone, or if a value on either side would change.
         """
         widened, names = self._widened(stored), [safe_name(position) for position in range(len(self.table.columns))]
         today = widened.table.open([], {}, None, numbered=False)
@@ -81,12 +81,14 @@ class Encoding(ABC):
         )
 
     def type_changes(self, stored: Adapter) -> TypeChanges:
-        """Pair this table with the stored rows, both with safe column names. Raise if their columns differ."""
-        further = [name for name in stored.columns if name.startswith(INTERNAL)]
-        require_same_columns(self.table.columns, [name for name in stored.columns if name not in further])
+        """Pair this table with the stored rows, both with safe column names. Raise if a column is gone."""
+        further = [name for name in stored.columns if name.startswith(INTERNAL) and name not in self.table.columns]
+        require_stored_columns(self.table.columns, [name for name in stored.columns if name not in further])
         names = {name: safe_name(position) for position, name in enumerate(self.table.columns)}
         today = _only(self.table.open(range(len(names)), {}, None, numbered=False), list(names.values()))
         rows = wrap(stored.renamed([names.get(name, name) for name in stored.columns]))
+        added = [names[name] for name in self.table.columns if name not in stored.columns]
+        rows = rows.with_columns(nw.lit(None, nw.String()).alias(name) for name in added) if added else rows
         return TypeChanges(self.table.columns, adapter_of(today), adapter_of(rows.select(*names.values(), *further)))
 
     def _require_unchanged(self, sent: pl.DataFrame, arrived: Frame, types: Mapping[int, Any]) -> None:

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from ordeq_integrity.backlog.encoding.polars import PolarsEncoding
-from ordeq_integrity.backlog.encoding.type_changes import SchemaMismatchError, require_same_columns
+from ordeq_integrity.backlog.encoding.type_changes import SchemaMismatchError, require_stored_columns
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure.frame import INTERNAL, Frame
 from ordeq_integrity.measure.tables.base import Adapter
@@ -47,8 +47,7 @@ class RowsEncoding(PolarsEncoding):
         # A dict may lack some keys.
         rows, own = stored.stream().collect(), set(self.table.columns)
         used = pl.DataFrame([each for each in rows if each.name in own or each.count()])
-        lacking = [pl.lit(None, pl.String).alias(name) for name in own - set(rows.columns)]
-        return super().comparable(PolarsAdapter(used.with_columns(lacking)))
+        return super().comparable(PolarsAdapter(used))
 
     def appended(self, stored: Adapter) -> Any:
         if _ORIGINAL not in stored.columns:
@@ -61,6 +60,12 @@ class RowsEncoding(PolarsEncoding):
         rows = [self._under_own_header(header, row) for header, row in originals]
         if rows and self.table.rows:
             self._require_same_kinds(RowsAdapter([self.table.header, *rows] if self.table.header else rows))
+            if not self.table.header:
+                # A node may expect every key that all of today's dicts have.
+                always = set(self.table.labels).intersection(*(row.keys() for row in self.table.rows))
+                rows = [
+                    row | {key: None for key in self.table.labels if key in always and key not in row} for row in rows
+                ]
         return [*self.table.native, *map(self.table.as_own, rows)]
 
     def _require_same_kinds(self, stored: RowsAdapter) -> None:
@@ -69,7 +74,7 @@ class RowsEncoding(PolarsEncoding):
         # A dict may lack some keys, and so may a nested dict. Only a key that every dict has counts as a column.
         shared = [name for name in ours if name in theirs]
         if not self.table.header:
-            require_same_columns([*shared, *_keys_of_all(self.table)], [*shared, *_keys_of_all(stored)])
+            require_stored_columns([*shared, *_keys_of_all(self.table)], [*shared, *_keys_of_all(stored)])
         if flat := [name for name in shared if not (ours[name].dtype.is_nested() and theirs[name].dtype.is_nested())]:
             today, rows = (PolarsAdapter(pl.DataFrame([side[name] for name in flat])) for side in (ours, theirs))
             PolarsEncoding(today).type_changes(rows).for_today()
@@ -77,9 +82,9 @@ class RowsEncoding(PolarsEncoding):
     def _under_own_header(self, header: Any, row: Any) -> Any:
         if not header or (names := column_names(header)) == self.table.columns:
             return row
-        require_same_columns(self.table.columns, names)
-        cells = dict(zip(names, self.table.padded(row), strict=True))
-        return type(row)(cells[name] for name in self.table.columns)
+        require_stored_columns(self.table.columns, names)
+        cells = dict(zip(names, RowsAdapter([header]).padded(row), strict=True))
+        return type(row)(cells.get(name) for name in self.table.columns)
 
 
 def _keys_of_all(table: RowsAdapter) -> list[str]:

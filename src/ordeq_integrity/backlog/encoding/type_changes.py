@@ -25,12 +25,11 @@ class SchemaMismatchError(Exception):
     """Stored rows do not fit a table, because its columns or their types have changed."""
 
 
-def require_same_columns(today: Sequence[str], stored: Sequence[str]) -> None:
-    if new := set(today) - set(stored):
-        gone = set(stored) - set(today)
-        raise SchemaMismatchError(f"the column {min(new)} is new" + (f", and {min(gone)} is gone" if gone else ""))
+def require_stored_columns(today: Sequence[str], stored: Sequence[str]) -> None:
+    """Raise if a stored column is gone. A column that was only added is null in the stored rows."""
     if gone := set(stored) - set(today):
-        raise SchemaMismatchError(f"the column {min(gone)} is gone")
+        new = set(today) - set(stored)
+        raise SchemaMismatchError(f"the column {min(gone)} is gone" + (f", and {min(new)} is new" if new else ""))
 
 
 def changed_type(column: str, stored: Any, today: Any) -> SchemaMismatchError:

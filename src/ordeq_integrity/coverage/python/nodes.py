@@ -16,7 +16,8 @@ from ordeq_integrity.coverage.python.statements import follow
 from ordeq_integrity.coverage.reading import MOST_VISITS, Call, Reading
 from ordeq_integrity.coverage.source import FunctionAst, Site, site_at
 from ordeq_integrity.coverage.values import INCOMPLETE, UNKNOWN, FrameValue, copied, either, items_of, names_in
-from ordeq_integrity.planning import ordeq_private
+from ordeq_integrity.identity import ordeq_private
+from ordeq_integrity.identity.stored_table import StoredTable
 
 _ENGINE_NAMES = re.compile(r"\b(?:ordeq_|py)?(polars|pandas|spark|ibis|duckdb|pl|pd)\b")
 _SHORT_NAMES = {"pl": "polars", "pd": "pandas"}
@@ -85,9 +86,9 @@ def _received(io: Any, annotation: object, made: Mapping[object, Any]) -> Any:
     constant = ordeq_private.own_fields(io).get("value") if ordeq_private.is_in_memory(io) else None
     if isinstance(constant, str | list | tuple | dict):
         return copied(constant)
-    if isinstance(value, str | list | tuple | dict) and not hasattr(io, "path"):
+    if isinstance(value, str | list | tuple | dict) and StoredTable(io).path is None:
         return copied(value)
-    if io not in made and (path := Path(str(getattr(io, "path", "")))).suffix == ".sql" and path.is_file():
+    if io not in made and (path := Path(StoredTable(io).path or "")).suffix == ".sql" and path.is_file():
         return path.read_text(encoding="utf-8")
     made_from = value.lineage if isinstance(value, FrameValue) else Opaque("is made by code that cannot be read")
     hints = [*(kind.__module__ for kind in type(io).__mro__), getattr(value, "engine", None), annotation]

@@ -6,13 +6,12 @@ be out of date.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from ordeq_integrity.present.report.overview import Overview, PartitionRow
 from ordeq_integrity.result import NULL_KEY, SET_ASIDE, Result
 from ordeq_integrity.result.backlog import next_step
 from ordeq_integrity.runs import Run
-from ordeq_integrity.store.folder import DEFAULT_FOLDER, ResultsFolder
+from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.text import command_line, counted
 
 # If the checks' names are longer than this, the headline only counts the checks.
@@ -56,11 +55,7 @@ def headline(run: Run) -> Headline:
 
 
 def command(folder: ResultsFolder, verb: str, *options: str, check: str | None = None) -> str:
-    return command_line(verb, *options, *_out(folder), check=check)
-
-
-def _out(folder: ResultsFolder) -> list[str]:
-    return [] if folder.location == Path(DEFAULT_FOLDER).absolute() else ["--out", str(folder.location)]
+    return command_line(verb, *options, *folder.as_option, check=check)
 
 
 def partition_actions(row: PartitionRow, folder: ResultsFolder) -> list[Action]:
@@ -76,11 +71,12 @@ def partition_actions(row: PartitionRow, folder: ResultsFolder) -> list[Action]:
         first = {
             "unfinished": "Make sure that it is no longer running",
             "overwritten": "Older versions may have replaced its rows. Run any earlier partitions first",
+            "outdated": "It may have newer versions of late rows. Run any earlier partitions first",
         }.get(failure.ending, "Fix the cause")
         return [Action(f"{first}, then run {name} again." if row.is_ready else f"{first}.")]
     if waits_for := row.status.waits_for:
         return [Action(f"Its late rows were replayed into {', '.join(waits_for)}, which must succeed first.")]
-    steps = (next_step(each.name, vars(each), _out(folder)) for each in row.owed)
+    steps = (next_step(each.name, vars(each), folder.as_option) for each in row.owed)
     return [Action(f"{step[0].upper()}{step[1:]}") for step in dict.fromkeys(steps) if step]
 
 

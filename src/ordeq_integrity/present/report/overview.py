@@ -70,7 +70,7 @@ def _read(folder: ResultsFolder, run: Run, results: Mapping[str, Result]) -> Ove
     unsafe = {each.name for each in partitions if each.would_repeat_rows}
     reruns = [name for name in partitions_to_rerun(folder, owed, None) if name not in unsafe]
     ready = set(reruns)
-    rows = {
+    rows: dict[str | None, PartitionRow] = {
         each.partition: PartitionRow(each, [], each.partition in ready, each.partition in unsafe)
         for each in (status_of(folder) if partitions or owed else [])
     }

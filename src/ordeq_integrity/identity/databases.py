@@ -4,9 +4,11 @@ import re
 import sqlite3
 import sys
 from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
-from ordeq_integrity.planning.addresses import IN_MEMORY, normal_address
+from ordeq_integrity.identity.addresses import IN_MEMORY, normal_address
 
 # A table's name with its qualifiers, in lower case: ("sales", "orders").
 TableName = tuple[str, ...]
@@ -14,10 +16,12 @@ TableName = tuple[str, ...]
 UNKNOWN = ""
 SPARK = "spark:"
 
-_PART = r'"[^"]+"|`[^`]+`|\[[^\]]+\]|[\w$-]+'
-_NAME = rf"(?:{_PART})(?:\.(?:{_PART}))*"
-_TABLE_LIST = re.compile(rf"(?i)\b(?:from|join)\s+((?:{_NAME}(?:\s+as)?(?:\s+\w+)?\s*,\s*)*{_NAME})")
-_FILE_IN_QUERY = re.compile(r"(?i)\b(?:from|join)\s+(?:\w+\(\s*)?'([^']+)'")
+_PART = r'"[^"]+"|`[^`]+`|\[[^\]]+\]|[\w$]+'
+_NAME = re.compile(rf"(?:{_PART})(?:\.(?:{_PART}))*")
+# Text in quotes that has a slash or ends like a file's name.
+_FILE_IN_QUERY = re.compile(r"""(?<=['"`])(?:[^'"`\n]*/[^'"`\n]+|[^'"`\n]+\.[A-Za-z]\w*)(?=['"`])""")
+# An IO does not say which database runs its query. These cover the three ways to quote a name.
+_DIALECTS = ("duckdb", "bigquery", "tsql")
 
 
 def split_name(name: str) -> TableName:
@@ -26,9 +30,24 @@ def split_name(name: str) -> TableName:
     return tuple(part.strip('"[] ').casefold() for part in parts)
 
 
+@cache
 def tables_in_query(query: str) -> list[TableName]:
-    listed = (each.strip() for tables in _TABLE_LIST.findall(query) for each in tables.split(","))
-    return [split_name(name[0]) for each in listed if (name := re.match(_NAME, each))]
+    """Return the tables that a query reads. If it cannot be parsed, any name in it may be one."""
+    names = _parsed_table_names(query) if find_spec("sqlglot") else None
+    return list(dict.fromkeys(map(split_name, _NAME.findall(query) if names is None else names)))
+
+
+def _parsed_table_names(query: str) -> list[str] | None:
+    import sqlglot
+
+    for dialect in _DIALECTS:
+        with suppress(sqlglot.errors.SqlglotError):
+            parsed = sqlglot.parse_one(query, dialect=dialect)
+            tables = list(parsed.find_all(sqlglot.exp.Table))
+            # A function, such as `query_table('orders')`, may read any table that the query names.
+            if isinstance(parsed, sqlglot.exp.Query) and all(table.name for table in tables):
+                return [".".join(f'"{part.name}"' for part in table.parts) for table in tables]
+    return None
 
 
 def files_in_query(query: str) -> list[str]:

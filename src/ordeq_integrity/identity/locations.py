@@ -1,10 +1,9 @@
 """Finds where an IO's table is stored, by reading the IO's fields."""
 
-import glob
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -15,10 +14,11 @@ from typing import Any
 from ordeq import Input, Output
 
 from ordeq_integrity.files.table import Table
-from ordeq_integrity.planning import databases, ordeq_private
-from ordeq_integrity.planning.addresses import IN_MEMORY, digest, is_file_address, normal_address
-from ordeq_integrity.planning.databases import UNKNOWN, TableName, split_name
-from ordeq_integrity.planning.ordeq_private import AnyIO
+from ordeq_integrity.identity import databases, ordeq_private
+from ordeq_integrity.identity.addresses import IN_MEMORY, is_file_address, normal_address
+from ordeq_integrity.identity.databases import UNKNOWN, TableName, split_name
+from ordeq_integrity.identity.ordeq_private import AnyIO
+from ordeq_integrity.identity.table_id import short_hash
 
 _PATH_FIELDS = ("path", "paths", "file", "files", "filepath", "file_path", "filename", "file_name", "location")
 _FOLDER_FIELDS = ("root", "folder", "directory", "dir", "base_path", "base_dir")
@@ -41,7 +41,7 @@ _OPTION_FIELD = re.compile(
 _SELECTOR_FIELD = re.compile(r"(.*_)?(day|date|hour|month|year|period|partition|host)")
 
 _DEFAULT_QUALIFIERS = {"main", "public", "dbo", "default", "spark_catalog"}
-_ONE_TABLE_FILE = re.compile(r"(?i).*\.(csv|tsv|psv|parquet|pq|ndjson|jsonl|avro|orc|arrow|feather)(\.\w{2,4})?")
+ONE_TABLE_FILE = re.compile(r"(?i).*\.(csv|tsv|psv|parquet|pq|ndjson|jsonl|avro|orc|arrow|feather)(\.\w{2,4})?")
 _WORKBOOK_FILE = re.compile(r"(?i).*\.(xls[xmb]?|ods)")
 _TABLE_IN_DATABASE_FILE = re.compile(r"(?i)(.*\.(?:db|sqlite3?|duckdb))/([^/]+)")
 _FIRST_SHEET = "(first sheet)"
@@ -60,7 +60,9 @@ class TableLocation:
         qualifiers = [part for part in self.table[:-1] if part not in _DEFAULT_QUALIFIERS]
         table = ".".join([*qualifiers, *self.table[-1:]]).removeprefix(_FIRST_SHEET)
         return (
-            self.store + (f"#{table}" if table else "") + (f"?{digest(repr(self.selectors))}" if self.selectors else "")
+            self.store
+            + (f"#{table}" if table else "")
+            + (f"?{short_hash(repr(self.selectors))}" if self.selectors else "")
         )
 
     @property
@@ -76,18 +78,7 @@ class TableLocation:
     @cached_property
     def holds_one_table(self) -> bool:
         """Whether the store is a single table, whatever else the IO names."""
-        return bool(_ONE_TABLE_FILE.fullmatch(self.store)) or os.path.isdir(f"{self.store}/_delta_log")  # noqa: PTH112
-
-
-def stable_location(io: AnyIO, mask: Callable[[str], str] = str) -> str | None:
-    """Return text that names where the IO's table is stored, or None if it is in memory or names no place.
-
-    The text is the same in every process and for every spelling of the place, and holds no credentials. `mask`
-    changes the value of each field that chooses a part, such as a day, before it is hashed.
-    """
-    found = locations_of(io) or [location for inner in wrapped_by(io) for location in locations_of(inner)]
-    found = [replace(each, selectors=tuple((name, mask(value)) for name, value in each.selectors)) for each in found]
-    return " + ".join(sorted({str(location) for location in found if location.store != IN_MEMORY})) or None
+        return bool(ONE_TABLE_FILE.fullmatch(self.store)) or os.path.isdir(f"{self.store}/_delta_log")  # noqa: PTH112
 
 
 def locations_of(io: AnyIO) -> list[TableLocation]:
@@ -107,19 +98,11 @@ def locations_of(io: AnyIO) -> list[TableLocation]:
     return [replace(location, selectors=selectors) for location in found]
 
 
-def local_data_files(io: AnyIO) -> list[str]:
-    """Return the CSV, Parquet and similar files that are now at the IO's local paths."""
-    found = []
-    for path in (location.store for location in locations_of(io) if location.is_files):
-        for pattern in (glob.escape(path), path, f"{path}/**") if os.path.isabs(path) else ():  # noqa: PTH117
-            found += glob.glob(pattern, recursive=True)  # noqa: PTH207
-    return sorted(path for path in set(found) if _ONE_TABLE_FILE.fullmatch(path) and Path(path).is_file())
-
-
 def locations_queried_by(io: AnyIO) -> list[TableLocation]:
     """Return the tables and files that the IO's SQL query names."""
     fields = _fields(io)
-    query = _text(fields, _QUERY_FIELDS) or ""
+    if not (query := _text(fields, _QUERY_FIELDS)):
+        return []
     tables = [_in_database(io, fields, name) for name in databases.tables_in_query(query)]
     return tables + [TableLocation(path) for path in databases.files_in_query(query)]
 
@@ -231,7 +214,7 @@ def _expand_braces(path: str) -> list[str]:
 
 
 def _in_path(io: AnyIO, fields: Mapping[str, Any], path: str, table: TableName) -> TableLocation:
-    if _ONE_TABLE_FILE.fullmatch(path):
+    if ONE_TABLE_FILE.fullmatch(path):
         return TableLocation(path)
     if _WORKBOOK_FILE.fullmatch(path):
         return TableLocation(path, table or _sheet(io, fields, path))

@@ -2,9 +2,10 @@
 
 import os
 import re
-from hashlib import sha256
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote
+
+from ordeq_integrity.identity.table_id import short_hash
 
 IN_MEMORY = ":memory:"
 
@@ -52,11 +53,6 @@ def is_file_address(address: str) -> bool:
     return address.startswith(tuple(f"{scheme}://" for scheme in _FILE_SCHEMES)) or Path(address).is_absolute()
 
 
-def digest(text: str) -> str:
-    """Return a short hash of text that identifies a table but may hold a secret."""
-    return sha256(text.encode(errors="replace")).hexdigest()[:12]
-
-
 def _local_path(path: str) -> str:
     return os.path.normcase(os.path.realpath(os.path.expanduser(path))).replace(os.sep, "/")  # noqa: PTH111
 
@@ -81,7 +77,7 @@ def _url(scheme: str, rest: str) -> str:
         # In a bucket's path, `?` is a wildcard unless a parameter follows.
         place, *query = re.split(r"\?(?=[\w-]+=)", rest, maxsplit=1)
         kept = sorted(pair for pair in parse_qsl("".join(query)) if not _SIGNATURE_PARAMETER.fullmatch(pair[0]))
-        settings = [digest(repr(kept))] if kept and scheme.startswith("http") else []
+        settings = [short_hash(repr(kept))] if kept and scheme.startswith("http") else []
     else:
         rest = re.sub(r"(?i)\b(password|pwd|user|uid)=[^;&]*", "", rest).rpartition("@")[2].removeprefix("//")
         place, settings = unquote(re.split(r"[?;]", rest)[0]), _DATABASE_SETTING.findall(rest)

@@ -1,18 +1,13 @@
-"""Recognises a run's tables and outputs in the ledger.
+"""Finds a run's tables and outputs in the ledger, and notices outputs that have moved."""
 
-Any name can change: variables are renamed, checks are moved, and paths contain the day. So each table and output has
-several labels, and any one of them identifies it. Every commit stores the current labels.
-"""
-
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import NamedTuple, Protocol
 
 from ordeq_integrity.backlog.ledger import Cause, Entry, Ledger, OutputRecord, TableLedger
-
-# The prefix of a label that is a location.
-LOCATION = "at "
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.identity.table_id import TableId
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,15 +15,16 @@ class TableUse:
     """A table as one run uses it."""
 
     name: str
-    labels: frozenset[str]
-    # More labels to find it by. They are not stored, because other tables may have them too.
-    aliases: frozenset[str]
+    table: TableId
+    series: str
+    # The checks on it, as `module:name`.
+    checks: tuple[str, ...]
     # The first outputs that its rows reach, by the name that messages use.
     outputs: Mapping[str, OutputRecord]
     # Every node that its rows reach, as `node_label` gives them.
     nodes: frozenset[str]
-    # For each output that its rows reach and that is overwritten part by part: the columns that define the parts.
-    partition_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # For each output that its rows reach and that is overwritten part by part: the columns of the parts, if known.
+    partition_columns: Mapping[str, Sequence[str] | None] = field(default_factory=dict)
 
 
 class RunTables(Protocol):
@@ -60,38 +56,49 @@ class FoundTable(NamedTuple):
     is_outdated: bool = False
 
 
-def check_labels(name: str, module: str | None, table: str) -> tuple[str, str, str]:
-    """Return the labels that a check gives its child: the exact one, one that survives a move, and one for a rename."""
-    return f"check {module}:{name}", f"check {name} on {table}", f"check in {module} on {table}"
-
-
 def node_label(node: str, *, makes_table: bool) -> str:
     """Return an output's name in a ledger of version 1. A saved table's rows are owed to the run that makes it."""
     return f"{'the run of' if makes_table else 'the node'} {node}"
 
 
-def best_match(stored: TableLedger, tables: RunTables) -> TableUse | None:
-    """Return the run's table that shares the most labels with the stored one. Labels of checks count for less."""
+def use_of(stored: TableLedger, tables: RunTables) -> TableUse | None:
+    """Return the run's table that the stored one is.
 
-    def score(use: TableUse) -> tuple[int, int, int]:
-        shared = use.labels.intersection(stored.labels)
-        own = [label for label in shared if not label.startswith("check ")]
-        return len(own), len(shared), len(use.aliases.intersection(stored.labels))
+    An input's path may change in any way from day to day. So if no table is in the same place, it is the one in the
+    same variable, or else the one that has its check.
+    """
+    facts: list[Callable[[TableUse], bool]] = [
+        lambda use: use.table.is_same(stored.table),
+        lambda use: use.table.may_be(stored.table),
+        lambda use: not set(use.checks).isdisjoint(stored.checks),
+        lambda use: bool(use.checks),
+    ]
+    found = [use for use in (*tables.checked, *tables.unchecked) if any(fact(use) for fact in facts[:-1])]
+    for fact in facts:
+        found = [use for use in found if fact(use)] or found
+    if len(found) > 1 and found[0].checks:
+        names = " or to ".join(use.name for use in found)
+        raise DeclarationError(
+            f"the backlog of {', '.join(stored.checks)} may belong to {names}. Keep those checks on one table, under "
+            "the same names, for one run"
+        )
+    return found[0] if found else None
 
-    best = max([*tables.checked, *tables.unchecked], key=score, default=None)
-    return best if best and any(score(best)) else None
+
+def in_other_series(ledger: Ledger, use: TableUse, tables: RunTables) -> list[TableLedger]:
+    return [each for each in ledger.tables if each.series != use.series and use_of(each, tables) is use]
 
 
 def find_table(ledger: Ledger, use: TableUse, tables: RunTables, *, saves: bool) -> FoundTable:
     """Return the table's part of the ledger, with the current names of the table, its outputs and its checks."""
-    table, others, is_outdated = TableLedger(labels=tuple(sorted(use.labels))), [], False
+    table, others, is_outdated = TableLedger(table=use.table, checks=use.checks, series=use.series), [], False
     for stored in ledger.tables:
-        if best_match(stored, tables) is not use:
+        if stored.series != use.series or use_of(stored, tables) is not use:
             others.append(stored)
             continue
-        is_outdated |= _has_new_label(use.labels, stored.labels)
+        is_outdated |= _is_renamed(use.table, stored.table) or use.checks != stored.checks
         table = replace(
-            table,
+            table if saves else stored,
             outputs=table.outputs | stored.outputs,
             entries=table.entries + stored.entries,
             slices=table.slices + stored.slices,
@@ -100,7 +107,7 @@ def find_table(ledger: Ledger, use: TableUse, tables: RunTables, *, saves: bool)
         )
     if not saves:
         return FoundTable(table, frozenset(), others)
-    outputs, written = _with_outputs(table.outputs, use)
+    outputs, written = _with_outputs(table, use)
     keys = tables.keys_on(use)
 
     def up_to_date(entry: Entry) -> Entry:
@@ -117,21 +124,34 @@ def find_table(ledger: Ledger, use: TableUse, tables: RunTables, *, saves: bool)
     return FoundTable(replace(table, outputs=outputs, entries=entries), written, others, is_outdated)
 
 
+def moved_outputs(table: TableLedger, outputs: Sequence[TableId]) -> Iterator[tuple[str, TableId]]:
+    """Yield the name of each output with rows whose variable or node now saves elsewhere, with its new identity."""
+    stored = {name: output.table for name, output in table.outputs_with_rows.items()}
+    new = [output for output in outputs if not any(map(output.is_same, stored.values()))]
+    for name, old in stored.items():
+        if not any(output.is_same(old) for output in outputs):
+            # A node may have several outputs, so the variable is asked first.
+            successors = sorted(new, key=lambda output: not output.may_be(old))
+            if successor := next((output for output in successors if output.has_taken_over(old)), None):
+                yield name, successor
+
+
 def _has_changed(output: OutputRecord, stored: OutputRecord) -> bool:
-    return _has_new_label(output.labels, stored.labels) or replace(output, labels=stored.labels) != stored
+    return _is_renamed(output.table, stored.table) or replace(output, table=stored.table) != stored
 
 
-def _has_new_label(labels: Iterable[str], stored: Sequence[str]) -> bool:
-    """Return True if a label is not stored yet. One known location is enough, because the other changes daily."""
-    new, locations = set(labels) - set(stored), {label for label in labels if label.startswith(LOCATION)}
-    return bool(new - locations or (locations and locations <= new))
+def _is_renamed(table: TableId, stored: TableId) -> bool:
+    """The location is left out, because it may change daily. The stored one still identifies the table."""
+    return replace(table, location=stored.location, partition=stored.partition) != stored
 
 
-def _with_outputs(stored: Mapping[str, OutputRecord], use: TableUse) -> tuple[dict[str, OutputRecord], frozenset[str]]:
+def _with_outputs(table: TableLedger, use: TableUse) -> tuple[dict[str, OutputRecord], frozenset[str]]:
     """Merge the run's outputs into the stored ones. Return the result, and the names of the run's outputs in it."""
+    needed = {*table.outputs_with_rows, *(name for sample in table.slices for name in sample.outputs)}
+    stored = {name: output for name, output in table.outputs.items() if name in needed}
     outputs, written = dict(stored), set()
     for name, output in use.outputs.items():
-        same = [each for each in stored if not set(stored[each].labels).isdisjoint(output.labels)]
+        same = [each for each in stored if output.table.is_same(stored[each].table)]
         numbered = (f"{name} ({number})" if number > 1 else name for number in count(1))
         for each in same or [next(each for each in numbered if each not in outputs)]:
             outputs[each] = output

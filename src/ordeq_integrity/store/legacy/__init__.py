@@ -1,0 +1,1 @@
+"""Converts what older versions wrote."""
