@@ -116,6 +116,9 @@ class Month:
                 return
             for name in names:
                 has_stopped = self.run(Day.named(name))
+                if first := re.search(r"Run (.+) again to remove them", has_stopped or ""):
+                    for other in first[1].split(", "):
+                        self.run(Day.named(other))
                 if (failure := status(partition=name)[0].failure) and failure.is_saved_elsewhere and not has_stopped:
                     command("status", "--clear", "--partition", name)
         pytest.fail(f"the advice does not end: {names}")

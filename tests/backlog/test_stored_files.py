@@ -57,6 +57,44 @@ def test_a_newer_version_replaces_a_row_of_version_0_2(released):
     assert (total(), owed()) == (1059, {})
 
 
+@pytest.fixture
+def shops(project, monkeypatch):
+    """In nl, row 2 has moved to day 2, and row 3 waits. In lu, row 12 waits, and day 2 was stopped."""
+    monkeypatch.setenv("ORDEQ_INTEGRITY_KEEP", "36500d")
+    fixture = Path(__file__).parent / "released_0_3"
+    shutil.copytree(fixture / "folder", BACKLOG.parent, dirs_exist_ok=True)
+    files = {"nl.csv": "1,A,1\n4,A,8\n2,B,2\n", "lu.csv": "11,A,100\n"}
+    project.write({"shops.py": (fixture / "shops.py").read_text(), **files})
+    return importlib.import_module("shops")
+
+
+def ids(shop):
+    return sorted(pl.read_csv(f"{shop}.csv", has_header=False).to_series())
+
+
+@pytest.mark.parametrize("is_index_lost", [False, True])
+def test_a_folder_of_version_0_3_opens_with_its_rows_in_their_series(shops, is_index_lost):
+    for name in ("state/runs.json", "has-run-index") if is_index_lost else ():
+        (BACKLOG.parent / name).unlink()
+    assert [(each.state, each.rows) for each in status()] == [
+        ("incomplete", 1),
+        ("complete", 0),
+        ("incomplete", 1),
+        ("stopped", 1),
+    ]
+    assert answer("backlog", "--ready") == ["2026-12-02/lu"]
+    with pytest.raises(DeclarationError, match="may already have been appended"):
+        shops.load("2026-12-01/nl", "ABC")
+    shops.load("2026-12-02/lu", "ABC")
+    assert (ids("lu"), owed()) == ([11, 12, 13], {"2026-12-01/nl": 1})
+    shops.load("2026-12-03/nl", "ABC", [(12, "A", 16)])
+    assert (ids("nl"), command("status").status) == ([1, 2, 3, 4, 12], 0)
+    Path("nl.csv").write_text("")
+    for day in ("2026-12-01/nl", "2026-12-02/nl"):
+        shops.load(day, "ABC", safe_to_rerun="sales")
+    assert ids("nl") == [1, 2, 4]
+
+
 def break_count():
     text = (BACKLOG / "ledger.json").read_text()
     (BACKLOG / "ledger.json").write_text(text.replace('"rows": 1', '"rows": null'))

@@ -23,6 +23,7 @@ from ordeq_polars import PolarsEagerCSV, PolarsEagerExcel, PolarsEagerParquet, P
 from ordeq_spark.io.tables.table import SparkTable
 
 from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, Table, plan, run
+from ordeq_integrity.identity import databases
 from support.own_ios import own_io
 from support.pipelines import csv, passing_on
 
@@ -304,3 +305,27 @@ def test_readers_before_and_after_a_write_get_their_own_versions():
     with pytest.raises(IntegrityError):
         run(update, after, checks=key_on(before))
     assert seen == [2]
+
+
+@pytest.mark.parametrize("has_sqlglot", [True, False])
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select * from /* c */ orders",
+        "select * from (select 1) a, orders",
+        "with a as (select * from -- c\n main.orders) select * from a",
+        "select * from query_table('orders')",
+        "exec (select top 1 from [orders]",
+    ],
+)
+def test_a_node_waits_however_its_query_names_the_table(query, has_sqlglot, monkeypatch):
+    monkeypatch.setattr(databases, "find_spec", lambda name: has_sqlglot)
+    databases.tables_in_query.cache_clear()
+    orders = own_io(url="sqlite:///shop.db", table="orders")
+    key = ForeignKey(orders, Input(ORDERS), on="k", name="fk")
+    names = [
+        each.name
+        for each in plan(node(lambda rows: None, inputs=own_io(url="sqlite:///shop.db", query=query)), checks=key)
+    ]
+    databases.tables_in_query.cache_clear()
+    assert names == ["start", "evaluate_1", "check_fk", "gate_1", None, "finish"]

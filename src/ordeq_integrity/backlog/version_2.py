@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from ordeq_integrity.backlog.ledger import Entry, Ledger, TableLedger
 from ordeq_integrity.identity.partition import Partition, series_of
 from ordeq_integrity.identity.table_id import NodeId, TableId, short_hash
+from ordeq_integrity.store.decoding import as_document
 
 Document = dict[str, Any]
 
@@ -39,7 +40,7 @@ def _upgraded_table(table: Document) -> Document:
     checks = [label.removeprefix("check ") for label in table["labels"] if re.fullmatch(r"check \S*:.*", label)]
     outputs = {name: _upgraded_output(name, output) for name, output in table["outputs"].items()}
     return table | {
-        "table": asdict(_table_id(table["labels"])),
+        "table": as_document(_table_id(table["labels"])),
         "checks": checks,
         "series": ALL_SERIES,
         "outputs": outputs,
@@ -50,7 +51,7 @@ def _upgraded_output(name: str, output: Document) -> Document:
     """Version 2 did not tell appends from merges. Both count as appends, until a run records the mode."""
     appending = {*output["accumulating_later"], *([name] if output["accumulates"] else [])}
     mode = "append" if output["accumulates"] else "unknown"
-    return {"table": asdict(_table_id(output["labels"])), "mode": mode, "appending": sorted(appending)}
+    return {"table": as_document(_table_id(output["labels"])), "mode": mode, "appending": sorted(appending)}
 
 
 def _table_id(labels: list[str]) -> TableId:

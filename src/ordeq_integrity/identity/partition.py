@@ -226,7 +226,10 @@ def _time_of(found: re.Match[str]) -> _Time:
 
 def _spelling(time: _Time, fields: Sequence[str]) -> re.Pattern[str]:
     """Return a pattern with a group for each of these numbers of the time. Any text without digits may part them."""
-    return re.compile(r"(?<!\d)" + r"\D*".join(f"(0?{time.numbers[field]})" for field in fields) + r"(?!\d)")
+    numbers = (time.numbers[field] for field in fields)
+    # Only a number that stands apart can do without its leading zero.
+    groups = (rf"({number:02}|(?<!\d){number}(?!\d))" for number in numbers)
+    return re.compile(r"(?<!\d)" + r"\D*".join(groups) + r"(?!\d)")
 
 
 @lru_cache(maxsize=1_000)

@@ -85,6 +85,11 @@ def encode(value: Any, *, version: int = 1) -> bytes:
     return json.dumps({"version": version} | _to_json(value), default=_to_json).encode()
 
 
+def as_document(value: Any) -> dict[str, Any]:
+    """Return a dataclass as `decode` finds it in JSON."""
+    return dict(json.loads(json.dumps(value, default=_to_json)))
+
+
 def timestamp(time: datetime | None = None) -> str:
     """Format a time, by default now, in UTC and with a fixed width. Such times sort correctly as text."""
     return (time or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="microseconds")

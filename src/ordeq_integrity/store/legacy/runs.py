@@ -1,12 +1,11 @@
 """Converts version 1 of `run.json` and of the run index, which had several names and hashes for each output."""
 
 import json
-from dataclasses import asdict
 from typing import Any
 
 from ordeq_integrity.identity.partition import Partition, position_of
 from ordeq_integrity.identity.table_id import SaveMode, TableId, short_hash
-from ordeq_integrity.store.decoding import DamagedFileError
+from ordeq_integrity.store.decoding import DamagedFileError, as_document
 from ordeq_integrity.store.files import STATE, Files
 
 Document = dict[str, Any]
@@ -57,11 +56,11 @@ def _mode(output: str, appending: list[str], merging: list[str]) -> SaveMode:
 
 
 def _hashed(output: str) -> Document:
-    return asdict(TableId(hashes=(output,)))
+    return as_document(TableId(hashes=(output,)))
 
 
 def _named(label: str) -> Document:
     """A label is a variable, a node, or a location with a star for the partition's name."""
     if label.startswith("at "):
-        return asdict(TableId(location=label.removeprefix("at "), partition=Partition("*")))
+        return as_document(TableId(location=label.removeprefix("at "), partition=Partition("*")))
     return _hashed(short_hash(label))
