@@ -13,12 +13,13 @@ from ordeq import Input, node
 
 from benchmarks.timing import DATA, header, milliseconds, row
 from ordeq_integrity import ForeignKey, History, run, status
+from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.runs import Run, run_id_at
 from ordeq_integrity.store.files import NEW_RESULTS
 from ordeq_integrity.store.folder import ResultsFolder
-from ordeq_integrity.store.orphan_keys import ORPHAN_KEY_FILES, KeyGroup
+from ordeq_integrity.store.key_table import KeyGroup, KeyTable, update_keys
+from ordeq_integrity.store.legacy.upgrade import update_index
 from ordeq_integrity.store.run_index import RunIndex
-from ordeq_integrity.store.upgrade import update_index
 from tests.support.buckets import S3
 
 KEPT_DAYS, NEW_KEYS = 30, 5
@@ -56,7 +57,11 @@ def add_earlier_runs(days: range, dirty: int) -> None:
     def with_runs(index: RunIndex) -> RunIndex:
         for day in days:
             earlier = Run(
-                id=ids[day], kind="pipeline", partition=f"day {day:04}", started_at=times[day], ending="passed"
+                id=ids[day],
+                kind="pipeline",
+                partition=Partition(f"day {day:04}"),
+                started_at=times[day],
+                ending="passed",
             )
             index = index.with_run(files, earlier)
         return replace(index, oldest_run=ids[days[-KEPT_DAYS - 1]])
@@ -66,10 +71,12 @@ def add_earlier_runs(days: range, dirty: int) -> None:
         KeyGroup(time, time, None, time, [f"[{day * NEW_KEYS + n}]" for n in range(NEW_KEYS)])
         for day, time in times.items()
     ]
+
+    def with_gone_keys(table: KeyTable) -> KeyTable:
+        return replace(table, history=replace(table.history, groups=table.history.groups + gone))
+
     for number in range(dirty):
-        ORPHAN_KEY_FILES.update(
-            folder, f"k{number}", __name__, lambda record: replace(record, groups=record.groups + gone)
-        )
+        update_keys(folder, f"k{number}", __name__, with_gone_keys)
 
 
 def main() -> None:

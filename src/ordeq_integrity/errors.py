@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, TypeVar
 
 from ordeq_integrity.text import cause_of
 
 if TYPE_CHECKING:
     from ordeq_integrity.result import Result
 
-Arguments = ParamSpec("Arguments")
-Value = TypeVar("Value")
+Owner = TypeVar("Owner")
 
 
 class CheckError(Exception):
@@ -42,31 +41,57 @@ class DeclarationError(CheckError):
     """
 
 
+class RefusedError(DeclarationError):
+    """The run must not start. It has done nothing, so it does not make its partition incomplete."""
+
+
 class UnreadableTableError(Exception):
     """A table's data could not be read. The cause is in the data, and not in the rule."""
 
 
-def attempt(action: Callable[Arguments, Value], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Value | Exception:
-    """Call `action`, and return its value or the exception that it raised. Ctrl-C is never caught."""
+@contextmanager
+def on_error(handle: Callable[[Exception], object]) -> Iterator[None]:
+    """Call `handle` if the block raises, and go on after it. Unlike `except`, this knows the habits of the engines."""
     try:
-        return action(*args, **kwargs)
+        yield
     except Exception as error:
         if _is_interrupt(error):
             raise KeyboardInterrupt from error
-        return error
+        handle(error)
     except BaseException as error:
         # Polars' `PanicException` does not inherit from `Exception`.
         if type(error).__name__ != "PanicException":
             raise
-        return RuntimeError(cause_of(error))
+        handle(RuntimeError(cause_of(error)))
+
+
+def ignoring_errors() -> AbstractContextManager[None]:
+    """For work that the verdict does not depend on, such as a hint or a cache. Ctrl-C is never ignored."""
+    return on_error(lambda error: None)
+
+
+class Faults(dict[Owner, Exception]):
+    """The first error of each check or table. An error in one of them does not stop the others."""
+
+    def of(self, *owners: Owner) -> AbstractContextManager[None]:
+        return on_error(lambda error: self.add(error, *owners))
+
+    def add(self, error: Exception, *owners: Owner) -> None:
+        for owner in owners:
+            self.setdefault(owner, error)
 
 
 def _is_interrupt(error: BaseException | None) -> bool:
     """Return True if Ctrl-C caused the error. Some engines wrap it in an error of their own."""
-    if error is None:
-        return False
-    named = isinstance(error, KeyboardInterrupt) or type(error).__name__ == "InterruptException"
-    return named or str(error) == "Query interrupted" or _is_interrupt(error.__cause__ or error.__context__)
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, KeyboardInterrupt) or type(error).__name__ == "InterruptException":
+            return True
+        if str(error) == "Query interrupted":
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False
 
 
 @contextmanager

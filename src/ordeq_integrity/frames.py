@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec
 
-from ordeq_integrity.declare.describe import blank_result
+from ordeq_integrity.declare.declaration import declaration_of
 from ordeq_integrity.declare.rule import Part, Rule
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure.findings import Findings
@@ -44,17 +44,17 @@ def check(child: Any, parent: Any, **options: Any) -> Result:
     return _check(child, parent, Rule(**options))[0]
 
 
-def _check(child: Any, parent: Any, rule: Rule) -> tuple[Result, Findings | Exception]:
+def _check(child: Any, parent: Any, rule: Rule) -> tuple[Result, Findings | None]:
     source = Source("child", child)
     frames = parent if isinstance(parent, list | tuple) and not is_list_of_rows(parent) else [parent]
     parents = [
         source if frame is child else Source("parent" if len(frames) == 1 else f"parent_{number}", frame)
         for number, frame in enumerate(frames, start=1)
     ]
-    declared = blank_result(rule, "child", [each.name for each in parents], refers_to_itself=source in parents)
+    declared = declaration_of(rule, "child", [each.name for each in parents], refers_to_itself=source in parents)
     evaluation = evaluate([Check(rule, source, parents, declared)])
-    (result,), (findings,) = evaluation.results.values(), evaluation.measured.values()
-    if any(isinstance(fault, DeclarationError) for fault in evaluation.faults):
+    ((result, findings),) = evaluation.outcomes
+    if any(isinstance(fault, DeclarationError) for fault in evaluation.measured.faults.values()):
         raise DeclarationError(f"{result.name}: {result.error}", [result])
     if source not in evaluation.tables:
         return result, findings
@@ -80,5 +80,5 @@ def validate_referential_integrity(
     result, findings = _check(child, parent, Rule(on=on, **options))
     if result.error or (result.duplicate_parent_keys and result.duplicate_parents == "fail"):
         result.raise_for_status()
-    assert isinstance(findings, Findings)
+    assert findings
     return findings.match.child.hand_back(findings.explained, {})

@@ -2,18 +2,23 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
+
+import msgspec
 
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import SaveMode, TableId
 from ordeq_integrity.result import Result
+from ordeq_integrity.result.fields import validated_fields
 
 # A run is `unfinished` while it runs, and stays so if it is killed. A `refused` run ended before any node ran.
 Ending = Literal["unfinished", "passed", "stopped", "crashed", "refused"]
 
 RUN_ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{6}")
+# Results have a JSON form of their own.
+_LISTS_OF_RESULTS = ("results", "check_nodes")
 _TIME_IN_ID = "%Y%m%dT%H%M%S%fZ"
 
 
@@ -76,3 +81,14 @@ class Run:
     @property
     def checks(self) -> list[Result]:
         return [*self.results, *self.check_nodes]
+
+    def to_dict(self) -> dict[str, Any]:
+        document: dict[str, Any] = msgspec.to_builtins(replace(self, results=[], check_nodes=[]), enc_hook=str)
+        return document | {name: [each.to_dict() for each in getattr(self, name)] for name in _LISTS_OF_RESULTS}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        values = validated_fields(cls, data, left_out=_LISTS_OF_RESULTS)
+        for name in _LISTS_OF_RESULTS:
+            values[name] = [Result.from_dict(each) for each in data[name]]
+        return cls(**values)

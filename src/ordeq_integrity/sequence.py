@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from ordeq_integrity.backlog.garbage import collector_paused
-from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.errors import DeclarationError, Faults, on_error
 from ordeq_integrity.judge.verdict import judge, stopped, with_debt
 from ordeq_integrity.measure.findings import Findings
 from ordeq_integrity.measure.known_keys import KnownKeys
@@ -21,11 +19,17 @@ from ordeq_integrity.text import counted
 
 if TYPE_CHECKING:
     from ordeq_integrity.backlog.transaction import BacklogTransaction
-    from ordeq_integrity.store.missing_keys_writer import OwedKeys
+    from ordeq_integrity.store.key_writer import OwedKeys
     from ordeq_integrity.store.recorder import Recorder
 
 # How many times to evaluate the checks, if concurrent runs keep changing the backlog.
 _MAX_TRIES = 20
+
+
+class Outcome(NamedTuple):
+    result: Result
+    # None if the check had an error before it measured anything.
+    findings: Findings | None = None
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,8 @@ class Evaluation:
         return any(result.stops for result in self.results.values())
 
     @property
-    def faults(self) -> list[Exception]:
-        return [each for each in self.measured.values() if isinstance(each, Exception)]
+    def outcomes(self) -> list[Outcome]:
+        return [Outcome(result, self.measured.findings.get(check)) for check, result in self.results.items()]
 
     def with_faults(self, faults: Mapping[Check, Exception]) -> Evaluation:
         results = {check: with_error(self.results[check], fault) for check, fault in faults.items()}
@@ -51,60 +55,70 @@ class Evaluation:
 
 
 def evaluate(
-    checks: Sequence[Check], recorder: Recorder | None = None, transaction: BacklogTransaction | None = None
+    checks: Sequence[Check],
+    recorder: Recorder | None = None,
+    transaction: BacklogTransaction | None = None,
+    *,
+    is_stage: bool = False,
 ) -> Evaluation:
-    """Evaluate the checks. Without a recorder, no results folder is used. Only pipelines pass a transaction."""
+    """Evaluate the checks. Without a recorder, no results folder is used. A stage of a run may have a backlog."""
     with progress(f"Checking {checks[0].declared.name if len(checks) == 1 else counted(len(checks), 'key')}"):
-        return _evaluate(checks, recorder, transaction)
+        return _evaluate(checks, recorder, transaction, is_stage)
 
 
-@collector_paused()
-def _evaluate(checks: Sequence[Check], recorder: Recorder | None, transaction: BacklogTransaction | None) -> Evaluation:
-    checks = [replace(check, known=_known(check)) for check in checks]
+def _evaluate(
+    checks: Sequence[Check], recorder: Recorder | None, transaction: BacklogTransaction | None, is_stage: bool
+) -> Evaluation:
     checks = recorder.with_earlier_runs(checks) if recorder else checks
-    evaluation = _with_backlog(checks, transaction) if transaction else _repaired(_judged(measure(checks)))
+    unreadable = Faults[Check]()
+    checks = [_with_known_keys(check, unreadable) for check in checks]
+    if transaction and not unreadable and transaction.children_in(checks):
+        evaluation = _with_backlog(checks, transaction)
+    else:
+        measured = measure([check for check in checks if check not in unreadable])
+        measured.faults.update(unreadable)
+        evaluation = _repaired(_judged(checks, measured))
+        evaluation = _as_stopped(evaluation) if is_stage and evaluation.stops else evaluation
     if recorder is None:
         return evaluation
-    findings = [each if isinstance(each, Findings) else None for each in evaluation.measured.values()]
     owed_keys = {check.declared.name: keys for check, keys in evaluation.owed_keys.items()}
-    stored = recorder.store(list(zip(evaluation.results.values(), findings, strict=True)), owed_keys)
+    stored = recorder.store(evaluation.outcomes, owed_keys)
     return replace(evaluation, results=dict(zip(checks, stored, strict=True)))
 
 
 def evaluate_alone(load: Callable[[], Check], recorder: Recorder) -> Result:
     """Run and record a single check. `load` loads its tables."""
-    if isinstance(check := attempt(load), Exception):
-        recorder.store([(with_error(recorder.run.results[0], check), None)])
-    else:
-        evaluate([check], recorder)
+    with on_error(lambda error: recorder.store([Outcome(with_error(recorder.run.results[0], error))])):
+        evaluate([load()], recorder)
     return recorder.end().results[0]
 
 
-def _known(check: Check) -> object:
-    if not isinstance(path := check.declared.known_path, Path):
-        return None
-    from ordeq_integrity.store.known_file import read_known
+def _with_known_keys(check: Check, faults: Faults[Check]) -> Check:
+    if path := check.declared.known_path:
+        from ordeq_integrity.store.known_file import read_known
 
-    return attempt(lambda: KnownKeys(read_known(path, check.declared.on)))
+        with faults.of(check):
+            return replace(check, known=KnownKeys(read_known(path, check.declared.on)))
+    return check
 
 
-def _judged(measured: Measured) -> Evaluation:
-    results = {
-        check: with_error(check.declared, found)
-        if isinstance(found, Exception)
-        else judge(check.rule, check.declared, found)
-        for check, found in measured.items()
-    }
-    return Evaluation(results, measured)
+def _judged(checks: Sequence[Check], measured: Measured) -> Evaluation:
+    results = {check: with_error(check.unevaluated(), fault) for check, fault in measured.faults.items()}
+    results |= {check: judge(found) for check, found in measured.findings.items()}
+    return Evaluation({check: results[check] for check in checks}, measured)
+
+
+def _as_stopped(evaluation: Evaluation) -> Evaluation:
+    return replace(evaluation, results={check: stopped(each, None) for check, each in evaluation.results.items()})
 
 
 def _repaired(evaluation: Evaluation) -> Evaluation:
     if evaluation.stops:
         return evaluation
-    tables = attempt(repaired, [found for found in evaluation.measured.values() if isinstance(found, Findings)])
-    if isinstance(tables, Exception):
-        return evaluation.with_faults({check: tables for check in evaluation.results if check.rule.repairs})
-    return replace(evaluation, tables=tables)
+    faults = Faults[Check]()
+    with faults.of(*(check for check in evaluation.results if check.rule.repairs)):
+        return replace(evaluation, tables=repaired(evaluation.measured.findings.values()))
+    return evaluation.with_faults(faults)
 
 
 def _with_backlog(checks: Sequence[Check], transaction: BacklogTransaction) -> Evaluation:
@@ -114,14 +128,14 @@ def _with_backlog(checks: Sequence[Check], transaction: BacklogTransaction) -> E
         with suppress(ConflictError):
             return _evaluate_stage(checks, transaction)
     fault = DeclarationError("other runs kept changing the backlog while this one read it; run it again")
-    return _judged(dict.fromkeys(checks, fault))
+    return _judged(checks, Measured(faults=Faults(dict.fromkeys(checks, fault))))
 
 
 def _evaluate_stage(checks: Sequence[Check], transaction: BacklogTransaction) -> Evaluation:
     from ordeq_integrity.backlog.stage import BacklogStage
 
     stage = BacklogStage(checks, transaction)
-    evaluation = _repaired(_judged(stage.measured))
+    evaluation = _repaired(_judged(checks, stage.measured))
     if not evaluation.stops:
         evaluation = evaluation.with_faults(stage.add_owed_rows())
     owing = {check: with_debt(check.rule, each, stage.debt_after(check)) for check, each in evaluation.results.items()}

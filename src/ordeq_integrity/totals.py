@@ -16,9 +16,8 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.partition import Partition, missing_days
 from ordeq_integrity.result import Key
 from ordeq_integrity.store.folder import OutputDir, ResultsFolder
-from ordeq_integrity.store.missing_keys import MISSING_KEY_FILES, KeyRows, MissingKeysRecord, PartitionKeys
+from ordeq_integrity.store.key_table import KeyRows, KeyTable, PartitionKeys, find_keys
 from ordeq_integrity.store.partitions import Failure, PartitionRecord, list_partitions
-from ordeq_integrity.store.per_check import qualified_name
 from ordeq_integrity.text import shown
 
 PartitionState = Literal["complete", "incomplete", "stopped", "crashed", "unfinished", "not run"]
@@ -46,6 +45,8 @@ class MissingKey:
     rows: int
     measure: Decimal | None
     since: datetime
+    # Rises with each key that is added to the list.
+    listed_at: int = field(default=0, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -155,18 +156,19 @@ def _status(partition: PartitionRecord, entries: Sequence[Entry], waits_for: lis
 def missing_in(folder: ResultsFolder, name: str) -> MissingKeys:
     """List a check's missing keys. `name` is the check's name, or `module:name`."""
     ledger = read_ledger(folder) or Ledger()
-    check = _find_keys(folder, ledger, name)
+    check = _table_of(folder, ledger, name)
     entries = (entry for table in ledger.tables for entry in table.entries if entry.is_open)
     owing = {entry.owed_by for entry in entries if any(cause.check == check.name for cause in entry.causes)}
     failed = {each.name for each in list_partitions(folder) if each.failures}
     current = {"backlog": owing, "stopped": failed}
-    groups = [each for each in check.partitions if each.partition in current.get(each.origin, [each.partition])]
+    groups = [each for each in check.missing if each.partition in current.get(each.origin, [each.partition])]
     keys = [
         MissingKey(
             dict(zip(check.on, json.loads(counts[0].key), strict=True)),
             sum(each.rows for each in counts),
             added_up(each.amount for each in counts),
             min(each.since for each in counts),
+            min(each.listed_at for each in counts),
         )
         for counts in _by_key(groups)
     ]
@@ -191,10 +193,10 @@ def _by_key(groups: Iterable[PartitionKeys]) -> Iterator[list[KeyRows]]:
     return (list(by_partition.values()) for by_partition in found.values())
 
 
-def _find_keys(folder: ResultsFolder, ledger: Ledger, name: str) -> MissingKeysRecord:
-    found = MISSING_KEY_FILES.find(folder, name)
+def _table_of(folder: ResultsFolder, ledger: Ledger, name: str) -> KeyTable:
+    found = [table for table in find_keys(folder, name) if table.on]
     if len(found) > 1:
-        names = ", ".join(sorted(map(qualified_name, found)))
+        names = ", ".join(sorted(each.qualified_name for each in found))
         raise DeclarationError(f"several checks are named {shown(name)}; give one of {names}")
     if found:
         return found[0]

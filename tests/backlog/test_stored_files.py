@@ -106,7 +106,7 @@ def break_count():
         (lambda: (BACKLOG / "ledger.json").unlink(), "row files but no ledger"),
         (lambda: (BACKLOG / "ledger.json").write_text("{"), "is damaged"),
         (lambda: (BACKLOG / "ledger.json").write_text('{"version": 4}'), "newer"),
-        (break_count, "rows is not of type int"),
+        (break_count, r"Expected `int`, got `null` - at .*rows"),
         (lambda: Path("integrity-results", open_entries()[0][0].file).unlink(), r"\.parquet"),
     ],
 )

@@ -18,7 +18,7 @@ from ordeq_polars import PolarsLazyParquet
 
 from ordeq_integrity import ForeignKey, IntegrityError, Table, run
 from ordeq_integrity.measure.execute import remembered_files
-from ordeq_integrity.store.clean_files import StoredCleanFiles
+from ordeq_integrity.store.parent_keys import StoredCleanFiles
 from support.effort import cases
 
 ORDERS, MEMORY = Path("orders"), Path("results/state/clean-files")

@@ -29,7 +29,7 @@ def test_any_field_of_a_run_with_the_wrong_type_is_named():
         document = json.loads(sound)
         document["results"][0][field] = value
         record.write_text(json.dumps(document))
-        with pytest.raises(DeclarationError, match=rf"^\S+run.json is damaged \(results.{field} .*$"):
+        with pytest.raises(DeclarationError, match=rf"^\S+run.json is damaged \(.* at `\$.{field}\b.*$"):
             latest_run()
 
 
@@ -76,7 +76,7 @@ def test_a_damaged_file_of_keys_changes_no_verdict(caplog):
 )
 def test_a_damaged_file_of_missing_keys_changes_no_verdict(damage, caplog):
     two_runs()
-    (damaged,) = (FOLDER / "state/missing-keys").glob("*.json")
+    (damaged,) = (FOLDER / "state/orphan-keys").glob("*.json")
     damaged.write_text(damaged.read_text().replace(*damage))
     assert Shop(on_orphans="warn").run()[0].status == "warn"
     assert "were not recorded" in caplog.text

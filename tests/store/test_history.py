@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ordeq_integrity import DeclarationError, ForeignKey, History, IntegrityError
-from ordeq_integrity.store import history_writer
+from ordeq_integrity.store import key_writer
 from support.backlog import command
 from support.effort import cases
 from support.pipelines import Shop, csv
@@ -81,7 +81,7 @@ def test_past_the_cap_no_key_is_called_new_or_resolved_by_guess():
 
 
 def test_only_the_latest_closed_keys_are_kept(monkeypatch):
-    monkeypatch.setattr(history_writer, "MOST_KEYS_KEPT", 2)
+    monkeypatch.setattr(key_writer, "MOST_KEYS_KEPT", 2)
     for key in (5, 6, 7, 8):
         result_of([key])
     assert [key.key for key in History().keys("fk")] == [(8,), (7,), (6,)]

@@ -88,7 +88,7 @@ def test_a_killed_run_is_unfinished(project):
     assert latest_run().results[0].status == "warn"
 
 
-def test_sigterm_during_a_write_leaves_no_partial_file(project):
+def test_a_later_run_deletes_the_partial_file_of_a_killed_run(project):
     program = """
         import os, signal, polars
         from ordeq_integrity.cli import main
@@ -103,7 +103,10 @@ def test_sigterm_during_a_write_leaves_no_partial_file(project):
         .returncode
         == -15
     )
-    assert list(Path("integrity-results").rglob("*.partial")) == []
+    (partial,) = Path("integrity-results").rglob("*.partial")
+    os.utime(partial, (0, 0))
+    Shop([1]).run()
+    assert not partial.exists()
 
 
 def test_old_runs_go_and_the_backlog_stays(monkeypatch, project):

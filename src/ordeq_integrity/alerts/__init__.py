@@ -3,7 +3,7 @@
 import logging
 import os
 
-from ordeq_integrity.errors import attempt
+from ordeq_integrity.errors import on_error
 from ordeq_integrity.runs import Run
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.text import cause_of
@@ -14,5 +14,9 @@ def alert(run: Run, pipeline: str, folder: ResultsFolder | None) -> None:
     if os.environ.get("ORDEQ_INTEGRITY_NOTIFY", "").strip():
         from ordeq_integrity.alerts.outbox import queue_and_send
 
-        if fault := attempt(queue_and_send, run, pipeline, folder):
-            logging.getLogger("ordeq_integrity").warning("Alerts may not have been sent: %s", cause_of(fault))
+        with on_error(_warn):
+            queue_and_send(run, pipeline, folder)
+
+
+def _warn(error: Exception) -> None:
+    logging.getLogger("ordeq_integrity").warning("Alerts may not have been sent: %s", cause_of(error))

@@ -2,19 +2,17 @@
 
 from dataclasses import dataclass, field
 from decimal import Decimal
-from hashlib import sha256
 
 from ordeq_integrity.backlog.summary import added_up
-from ordeq_integrity.errors import attempt
+from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.present.message import describe_overwritten
 from ordeq_integrity.present.totals import describe_measure, describe_totals
 from ordeq_integrity.result import Result, as_decimal
 from ordeq_integrity.runs import Run
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.partitions import list_partitions
-from ordeq_integrity.store.per_check import qualified_name
 from ordeq_integrity.text import MOST_LISTED, counted, shown_key, some
-from ordeq_integrity.totals import MissingKeys, PartitionStatus, missing_in, status_of
+from ordeq_integrity.totals import PartitionStatus, missing_in, status_of
 
 
 @dataclass(frozen=True)
@@ -38,8 +36,8 @@ class ReportedProblems:
 @dataclass
 class Reported:
     pipelines: dict[str, ReportedProblems] = field(default_factory=dict)
-    # For each check: hashes of the keys that `missing` lists, and the number of orphan keys if it cannot list them all.
-    keys: dict[str, list[str]] = field(default_factory=dict)
+    # For each check: the highest `listed_at` of the reported keys, and the number of orphan keys that are not listed.
+    keys_until: dict[str, int] = field(default_factory=dict)
     unlisted_keys: dict[str, int] = field(default_factory=dict)
 
 
@@ -80,20 +78,22 @@ def describe_changes(reported: Reported, run: Run, pipeline: str, folder: Result
 
 def _read_statuses(folder: ResultsFolder | None) -> list[PartitionStatus] | None:
     """Return the status of each partition, or None if that cannot be read."""
-    statuses = attempt(lambda: status_of(folder) if list_partitions(folder) else []) if folder else None
-    return statuses if isinstance(statuses, list) else None
+    if folder:
+        with ignoring_errors():
+            return status_of(folder) if list_partitions(folder) else []
+    return None
 
 
 def _new_failures(problems: ReportedProblems, run: Run) -> list[AlertLine]:
     failures = {
-        qualified_name(each): AlertLine(each.owner, _describe_failure(each)) for each in run.checks if each.stops
+        each.qualified_name: AlertLine(each.owner, _describe_failure(each)) for each in run.checks if each.stops
     }
     if run.ending in ("crashed", "refused") or (run.ending == "stopped" and not failures):
         how = {"crashed": "crashed in ", "stopped": "was stopped by "}.get(run.ending, "was refused")
         text = f"The run {how}{', '.join(run.ended_by)}. Its log says why."
         failures[text] = AlertLine(None, text)
     new = [line for name, line in failures.items() if name not in problems.failing]
-    passing = {qualified_name(each) for each in run.checks if each.status in ("pass", "warn")}
+    passing = {each.qualified_name for each in run.checks if each.status in ("pass", "warn")}
     problems.failing = [] if run.ending == "passed" else sorted({*problems.failing} - passing | {*failures})
     return new
 
@@ -107,9 +107,9 @@ def _describe_failure(result: Result) -> str:
 
 
 def _new_keys(reported: Reported, result: Result, folder: ResultsFolder | None) -> AlertLine | None:
-    name = qualified_name(result)
+    name = result.qualified_name
     if result.missing_key_count == 0:
-        reported.keys.pop(name, None)
+        reported.keys_until.pop(name, None)
         was_reported = reported.unlisted_keys.pop(name, None) is not None
         if not result.backlog_count:
             return None
@@ -117,13 +117,16 @@ def _new_keys(reported: Reported, result: Result, folder: ResultsFolder | None) 
         reported.unlisted_keys[name] = 0
         size = _size(result, result.backlog_count, result.backlog_measure)
         return None if was_reported else AlertLine(result.owner, f"{result.name} has set aside {size}.")
-    found = attempt(missing_in, folder, name) if folder and result.missing_key_count else None
+    found = None
+    if folder and result.missing_key_count:
+        with ignoring_errors():
+            found = missing_in(folder, name)
     start, new = f"{result.name}: {' or '.join(result.parents)} lacks", []
-    if isinstance(found, MissingKeys):
-        hashed = {sha256(ascii(each.key).encode()).hexdigest()[:16]: each for each in found}
-        before, reported.keys[name] = set(reported.keys.get(name, ())), sorted(hashed)
-        new = [each for digest, each in hashed.items() if digest not in before]
-    is_whole = isinstance(found, MissingKeys) and found.is_whole
+    if found is not None:
+        until = reported.keys_until.get(name, -1)
+        new = [each for each in found if each.listed_at > until]
+        reported.keys_until[name] = max([until, *(each.listed_at for each in new)])
+    is_whole = found is not None and found.is_whole
     unlisted_before = reported.unlisted_keys.get(name, 0)
     if result.status != "error":
         reported.unlisted_keys[name] = 0 if is_whole else result.orphan_key_count

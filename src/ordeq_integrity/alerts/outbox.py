@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from ordeq_integrity.alerts.changes import AlertLine, Reported, describe_changes
-from ordeq_integrity.errors import attempt
 from ordeq_integrity.runs import Run
 from ordeq_integrity.store.files import STATE
 from ordeq_integrity.store.folder import ResultsFolder
+from ordeq_integrity.store.legacy.keys import upgraded_alerts
 from ordeq_integrity.store.state import StateFile
 from ordeq_integrity.text import cause_of, counted, needs_extra, printable
 
@@ -62,10 +62,12 @@ def queue_and_send(run: Run, pipeline: str, folder: ResultsFolder | None) -> Non
                 message.claimed_by, message.claimed_at = run.id, now
         return outbox
 
-    file = StateFile(folder, f"{STATE}/alerts.json", Outbox, Outbox, "delete it to start again") if folder else None
-    outbox = attempt(file.update, queue) if file else queue(Outbox())
-    if isinstance(outbox, Exception):
-        logger.warning("Alerts may be repeated, and a failed send will not be retried: %s", cause_of(outbox))
+    name, advice = f"{STATE}/alerts.json", "delete it to start again"
+    file = StateFile(folder, name, Outbox, Outbox, advice, version=2, upgrade=upgraded_alerts) if folder else None
+    try:
+        outbox = file.update(queue) if file else queue(Outbox())
+    except OSError as error:
+        logger.warning("Alerts may be repeated, and a failed send will not be retried: %s", cause_of(error))
         file, outbox = None, queue(Outbox())
     _send_claimed([message for message in outbox.unsent if message.claimed_by == run.id], run, file)
 

@@ -19,7 +19,7 @@ from ordeq_integrity.measure.missing_keys import AMOUNT, KEY, MOST_ROWS_LISTED, 
 from ordeq_integrity.measure.sums import NotSummableError, exact_numbers
 from ordeq_integrity.measure.together import grouped_by
 from ordeq_integrity.result import as_decimal
-from ordeq_integrity.store.missing_keys_writer import OwedKeys
+from ordeq_integrity.store.key_writer import OwedKeys
 
 _NO_KEYS = pl.DataFrame(schema={KEY: pl.String, ROWS: pl.Int64, AMOUNT: pl.Null})
 

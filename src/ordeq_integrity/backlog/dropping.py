@@ -14,9 +14,9 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.measure.known_keys import as_text
 from ordeq_integrity.runs import Run
-from ordeq_integrity.store.decoding import DamagedFileError
 from ordeq_integrity.store.folder import ResultsFolder
-from ordeq_integrity.store.missing_keys import forget_owed_key
+from ordeq_integrity.store.key_table import forget_owed_key
+from ordeq_integrity.store.state import DamagedFileError
 from ordeq_integrity.text import counted, grouped
 
 
@@ -39,7 +39,9 @@ def drop_rows(folder: ResultsFolder, drop: Drop) -> int:
 
     def owed(table: TableLedger) -> int:
         return sum(
-            each.rows for each in owed_by_partition(table) if (each.name, each.module) == (drop.check, drop.module)
+            each.item["rows"]
+            for each in owed_by_partition(table)
+            if (each.name, each.module) == (drop.check, drop.module)
         )
 
     def change(ledger: Ledger) -> Ledger:

@@ -8,13 +8,13 @@ import polars as pl
 from ordeq_integrity.backlog.draft import Draft
 from ordeq_integrity.backlog.ledger import KnownRows
 from ordeq_integrity.measure.findings import Findings
-from ordeq_integrity.measure.known_keys import KnownKeys, as_other_rows, orphan_rows
+from ordeq_integrity.measure.known_keys import as_other_rows, orphan_rows
 from ordeq_integrity.measure.source import Check
 
 
 def with_other_partitions(draft: Draft, check: Check) -> Check:
     """Return the check with the orphans that other partitions had, in any series."""
-    if not isinstance(check.known, KnownKeys):
+    if check.known is None:
         return check
     stored = [(each, _read(draft, [each])) for each in _of_other_partitions(draft, check)]
     for table in draft.other_series:
@@ -24,7 +24,11 @@ def with_other_partitions(draft: Draft, check: Check) -> Check:
             is_shared = table.table.location is not None and draft.use.table.is_same(table.table)
             stored.append((each, rows if is_shared else as_other_rows(rows, table.series)))
     own = [each for each in draft.known if (list(each.on), each.partition) == (check.declared.on, draft.run.partition)]
-    found = {"other_rows": [], "later_rows": [], "own_rows": [_read(draft, own)] if own and stored else []}
+    found: dict[str, list[pl.DataFrame]] = {
+        "other_rows": [],
+        "later_rows": [],
+        "own_rows": [_read(draft, own)] if own and stored else [],
+    }
     for each, rows in stored:
         found["later_rows" if own and each.order > draft.order.own.first_run else "other_rows"].append(rows)
     known = replace(check.known, **{name: pl.concat(frames) for name, frames in found.items() if frames})
@@ -34,7 +38,7 @@ def with_other_partitions(draft: Draft, check: Check) -> Check:
 def remember_orphans(draft: Draft, findings: Findings) -> None:
     """Store this partition's orphans that no other partition has. A stopped run does too, as it may be accepted."""
     check = findings.match.check
-    if not isinstance(check.known, KnownKeys):
+    if check.known is None:
         return
     rows = orphan_rows(findings.match, findings.explained, check.known)
     # Ignore the record without a partition: the next such run replaces it, and its rows would be forgotten.

@@ -4,15 +4,15 @@ import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from ordeq_integrity.backlog.ledger import Archive, Entry, Ledger, PartitionSample, TableLedger
-from ordeq_integrity.backlog.version_1 import is_version_1, read_version_1
-from ordeq_integrity.backlog.version_2 import entries_in_series, split_by_series, upgraded_ledger
 from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.runs import RUN_ID, run_id_at
-from ordeq_integrity.store.decoding import DamagedFileError, decode, encode
 from ordeq_integrity.store.folder import BACKLOG, ResultsFolder
+from ordeq_integrity.store.legacy.ledger import upgraded_archive, upgraded_ledger
+from ordeq_integrity.store.state import DamagedFileError, decode, encode
 
 FORMAT_VERSION = 3
 _LEDGER = f"{BACKLOG}/ledger.json"
@@ -71,11 +71,8 @@ def update_ledger(folder: ResultsFolder, change: Callable[[Ledger], Ledger]) -> 
 def _decode(folder: ResultsFolder, content: bytes) -> Ledger:
     if folder not in _last_seen or _last_seen[folder][0] != content:
         place = folder.files.locate(_LEDGER)
-        if is_version_1(content):
-            ledger = read_version_1(content, place, _ADVICE)
-        else:
-            ledger = decode(Ledger, content, place, version=FORMAT_VERSION, advice=_ADVICE, upgrade=upgraded_ledger)
-        _last_seen[folder] = content, split_by_series(ledger)
+        ledger = decode(Ledger, content, place, version=FORMAT_VERSION, advice=_ADVICE, upgrade=upgraded_ledger)
+        _last_seen[folder] = content, ledger
     return _last_seen[folder][1]
 
 
@@ -116,13 +113,10 @@ def restore_archives(folder: ResultsFolder, ledger: Ledger, partitions: Collecti
     def restored(table: TableLedger) -> TableLedger:
         needed = [archive for archive in table.archives if archive in wanted]
         contents = [_read_archive(folder, archive) for archive in needed]
-        # An archive of version 0.3 may be shared by several series.
-        entries = entries_in_series((entry for content in contents for entry in content.entries), table.series)
-        slices = [each for content in contents for each in content.slices if each.partition.series == table.series]
         return replace(
             table,
-            entries=[*entries, *table.entries],
-            slices=[*slices, *table.slices],
+            entries=[*(entry for content in contents for entry in content.entries), *table.entries],
+            slices=[*(each for content in contents for each in content.slices), *table.slices],
             archives=[archive for archive in table.archives if archive not in needed],
         )
 
@@ -175,4 +169,5 @@ def _read_archive(folder: ResultsFolder, archive: Archive) -> _ArchiveContent:
     place = folder.files.locate(archive.file)
     if (content := folder.files.read(archive.file)) is None:
         raise DamagedFileError(f"{place} is missing; {_ADVICE}")
-    return decode(_ArchiveContent, content, place, version=FORMAT_VERSION, advice=_ADVICE)
+    upgrade = partial(upgraded_archive, archive.partitions[0].series if archive.partitions else "")
+    return decode(_ArchiveContent, content, place, version=FORMAT_VERSION, advice=_ADVICE, upgrade=upgrade)

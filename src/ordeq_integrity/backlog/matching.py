@@ -21,8 +21,8 @@ class TableUse:
     checks: tuple[str, ...]
     # The first outputs that its rows reach, by the name that messages use.
     outputs: Mapping[str, OutputRecord]
-    # Every node that its rows reach, as `node_label` gives them.
-    nodes: frozenset[str]
+    # Names that an older ledger may have for those outputs.
+    older_names: frozenset[str]
     # For each output that its rows reach and that is overwritten part by part: the columns of the parts, if known.
     partition_columns: Mapping[str, Sequence[str] | None] = field(default_factory=dict)
 
@@ -54,11 +54,6 @@ class FoundTable(NamedTuple):
     other_tables: list[TableLedger]
     # True if the ledger knows the table, an output or a check by another name, or an output in another mode.
     is_outdated: bool = False
-
-
-def node_label(node: str, *, makes_table: bool) -> str:
-    """Return an output's name in a ledger of version 1. A saved table's rows are owed to the run that makes it."""
-    return f"{'the run of' if makes_table else 'the node'} {node}"
 
 
 def use_of(stored: TableLedger, tables: RunTables) -> TableUse | None:
@@ -111,8 +106,8 @@ def find_table(ledger: Ledger, use: TableUse, tables: RunTables, *, saves: bool)
     keys = tables.keys_on(use)
 
     def up_to_date(entry: Entry) -> Entry:
-        if not use.nodes.isdisjoint(entry.outputs):
-            entry = replace(entry, outputs=tuple(sorted({*entry.outputs, *written} - use.nodes)))
+        if not use.older_names.isdisjoint(entry.outputs):
+            entry = replace(entry, outputs=tuple(sorted({*entry.outputs, *written} - use.older_names)))
         if written.isdisjoint(entry.outputs):
             return entry
         causes = tuple(_renamed(cause, keys) for cause in entry.causes)

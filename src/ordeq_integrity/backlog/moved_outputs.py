@@ -5,17 +5,13 @@ from dataclasses import replace
 from ordeq_integrity.backlog import ledger_file
 from ordeq_integrity.backlog.ledger import Ledger, TableLedger
 from ordeq_integrity.backlog.matching import TableUse, moved_outputs
-from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.errors import RefusedError
 from ordeq_integrity.identity.partition import series_of
 from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.runs import Run
 from ordeq_integrity.store.folder import OUT_SETTING, ResultsFolder
 from ordeq_integrity.store.partitions import move_outputs
 from ordeq_integrity.text import command_line
-
-
-class MovedOutputError(DeclarationError):
-    """The run is refused. It may be a test or another tenant, so it must leave no trace in the totals."""
 
 
 def refuse_moved_outputs(stored: TableLedger, use: TableUse, run: Run, folder: ResultsFolder) -> None:
@@ -27,7 +23,7 @@ def refuse_moved_outputs(stored: TableLedger, use: TableUse, run: Run, folder: R
         return
     for name, new in moved_outputs(stored, outputs):
         confirm = command_line("backlog", "--confirm-move", run.id, *folder.as_option)
-        raise MovedOutputError(
+        raise RefusedError(
             f"{name} has owed or moved rows of {use.name} at {stored.outputs[name].table.place}, but this run saves it "
             f"at {new.place}. If it has moved, run: {confirm}\n"
             f"Give a test its own {OUT_SETTING}, another tenant its own series (2026-12-03/nl), and a path that "

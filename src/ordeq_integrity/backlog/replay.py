@@ -1,6 +1,7 @@
 """Moves owed rows whose parents have arrived into the newest partition, and records why other rows cannot move."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +15,6 @@ from ordeq_integrity.backlog.moves import append_rows
 from ordeq_integrity.backlog.readiness import bind_to_stored, count_by_file
 from ordeq_integrity.backlog.row_store import by_layout
 from ordeq_integrity.backlog.same_keys import fetch_values, flag_found
-from ordeq_integrity.errors import attempt
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import Frame
 from ordeq_integrity.measure.match import Match, flag_all
@@ -121,7 +121,7 @@ def _claim_rows(
         stopped_here = [entry for entry in held_back if met[entry.file] < draft.readiness[entry.file].ready_rows]
         _note_obstacle(draft, stopped_here, obstacles[count - 1])
     whole = [entry for entry in group if passing[entry.file] == entry.rows]
-    all_fit = bool(whole) and not attempt(_require_fit, draft, draft.read(whole).native)
+    all_fit = bool(whole) and _fits(draft, draft.read(whole).native)
     claimed = []
     for entry in (entry for entry in group if passing[entry.file]):
         is_whole = passing[entry.file] == entry.rows
@@ -145,6 +145,13 @@ def _split_off(draft: Draft, entry: Entry, matches: Mapping[str, Match], holds: 
         return None
     rest = conditions.rows.filter(~conditions.all)
     return draft.split_opened(entry, source, [taken, rest]).taken if _may_replay(draft) else None
+
+
+def _fits(draft: Draft, rows: Any) -> bool:
+    with suppress(SchemaMismatchError):
+        _require_fit(draft, rows)
+        return True
+    return False
 
 
 def _require_fit(draft: Draft, rows: Any) -> None:

@@ -1,8 +1,10 @@
 """Evaluates one stage's checks together with the backlog. This module calls the steps for each table, in order."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 
 import polars as pl
 
@@ -13,17 +15,15 @@ from ordeq_integrity.backlog.readiness import count_ready_rows
 from ordeq_integrity.backlog.replay import Hold, replay
 from ordeq_integrity.backlog.summary import added_up, owed_by_partition
 from ordeq_integrity.backlog.transaction import BacklogTransaction, ConflictError
-from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.errors import DeclarationError, Faults, ignoring_errors, on_error
 from ordeq_integrity.judge.verdict import Debt
 from ordeq_integrity.measure.findings import Findings
 from ordeq_integrity.measure.match import Match
 from ordeq_integrity.measure.source import Check, Source
-from ordeq_integrity.measure.together import Measured, grouped_by, measure
-from ordeq_integrity.result import as_json
-from ordeq_integrity.store.missing_keys_writer import OwedKeys
+from ordeq_integrity.measure.together import Measured, measure
+from ordeq_integrity.result import OwedItem
+from ordeq_integrity.store.key_writer import OwedKeys
 from ordeq_integrity.text import cause_of
-
-Faults = dict[Check, Exception]
 
 
 class BacklogStage:
@@ -33,7 +33,7 @@ class BacklogStage:
         self._checks, self._transaction = checks, transaction
         self._holds: dict[Source, list[Hold]] = {}
         self._drafts: list[Draft] = []
-        self._faults: Faults = {}
+        self._faults = Faults[Check]()
         # For each draft, the child's versions of its orphans and of the owed rows.
         self._loaded_versions: dict[Draft, pl.DataFrame | None] = {}
         self._entries_if_stopped: dict[Draft, list[Entry]] = {}
@@ -49,15 +49,15 @@ class BacklogStage:
         """For each loaded table that has gained or lost rows, the table that the nodes get instead."""
         return {draft.loaded: draft.child for draft in self._drafts if draft.child is not draft.loaded}
 
-    def add_owed_rows(self) -> Faults:
+    def add_owed_rows(self) -> Faults[Check]:
         """Add the rows that the run owes to the drafts. Call this only if no check stops the run."""
         self._for_each_draft(self._add_owed_rows)
         return self._faults
 
-    def prepare(self) -> Faults:
+    def prepare(self) -> Faults[Check]:
         """Write the drafts to the ledger, just before the nodes run."""
-        if fault := attempt(self._transaction.prepare, self._drafts):
-            self._fail([check for draft in self._drafts for check in draft.checks], fault)
+        with self._failing(self._checks_with_drafts):
+            self._transaction.prepare(self._drafts)
         return self._faults
 
     def record_stop(self) -> None:
@@ -68,8 +68,10 @@ class BacklogStage:
                 {entry.file: entry for entry in self._entries_if_stopped[draft]},
                 draft.before.slices,
             )
-        attempt(self._transaction.prepare, marked)
-        attempt(self._transaction.save_counts, [draft for draft in self._drafts if draft not in marked])
+        with ignoring_errors():
+            self._transaction.prepare(marked)
+        with ignoring_errors():
+            self._transaction.save_counts([draft for draft in self._drafts if draft not in marked])
 
     def debt_after(self, check: Check) -> Debt | None:
         """Return what the check will owe after this run has succeeded."""
@@ -97,9 +99,10 @@ class BacklogStage:
         for draft in self._drafts:
             table = draft.after.commit(draft.run) if goes_on and not draft.is_dry_run else _without_this_run(draft)
             for check in (check for check in draft.checks if table.entries or draft.before.entries):
-                if isinstance(found := self.measured[check], Findings):
-                    listed[check] = attempt(amounts.owed_keys, draft, table, found.match)
-        return {check: keys for check, keys in listed.items() if not isinstance(keys, Exception)}
+                if found := self.measured.findings.get(check):
+                    with ignoring_errors():
+                        listed[check] = amounts.owed_keys(draft, table, found.match)
+        return listed
 
     def _measure_and_replay(self) -> Measured:
         """Measure and replay until no more rows are ready. Replayed rows may be the parents of other owed rows."""
@@ -115,16 +118,13 @@ class BacklogStage:
                     draft.readiness.clear()
             self.measured = self._measure()
         self._for_each_draft(self._remember_known_orphans)
-        return self.measured | self._faults
+        return self._with_faults(self.measured)
 
     def _open_drafts(self) -> None:
-        self._drafts, self._faults = [], {}
-        by_child = grouped_by((check for check in self._checks if check.has_backlog), lambda check: check.child)
-        if children := [checks for checks in by_child if self._transaction.concerns(checks)]:
-            if isinstance(drafts := attempt(self._transaction.open, children), Exception):
-                self._fail([check for checks in children for check in checks], drafts)
-            else:
-                self._drafts = drafts
+        self._drafts, self._faults = [], Faults()
+        if children := self._transaction.children_in(self._checks):
+            with self._failing([check for checks in children for check in checks]):
+                self._drafts = self._transaction.open(children)
 
     def _apply_earlier_runs(self, draft: Draft) -> None:
         new_entries.upgrade_entries(draft)
@@ -177,12 +177,11 @@ class BacklogStage:
         count_ready_rows(draft, self._matches(draft), excused)
 
     def _holds_needed(self) -> list[tuple[Draft, Hold]]:
-        holds = [] if self._has_errors() else attempt(list, references.holds_needed(self._drafts))
-        if isinstance(holds, Exception):
-            self._fail([check for draft in self._drafts for check in draft.checks], holds)
-            self.measured |= self._faults
-            return []
-        return holds
+        if not self._has_errors():
+            with self._failing(self._checks_with_drafts):
+                return list(references.holds_needed(self._drafts))
+            self.measured = self._with_faults(self.measured)
+        return []
 
     def _remember_known_orphans(self, draft: Draft) -> None:
         for found in self._findings(draft).values():
@@ -215,15 +214,24 @@ class BacklogStage:
             if check not in self._faults
         }
         found = measure(list(now.values()))
-        return {check: self._faults.get(check) or found[now[check]] for check in self._checks}
+        findings = {check: found.findings[current] for check, current in now.items() if current in found.findings}
+        faults = Faults({check: found.faults[current] for check, current in now.items() if current in found.faults})
+        return self._with_faults(Measured(findings, faults))
+
+    def _with_faults(self, measured: Measured) -> Measured:
+        findings = {check: found for check, found in measured.findings.items() if check not in self._faults}
+        return Measured(findings, Faults(measured.faults | self._faults))
 
     def _has_errors(self) -> bool:
-        return bool(self._faults) or any(isinstance(each, Exception) for each in self.measured.values())
+        return bool(self._faults or self.measured.faults)
 
     def _findings(self, draft: Draft) -> dict[str, Findings]:
-        return {
-            check.declared.name: each for check in draft.checks if isinstance(each := self.measured[check], Findings)
-        }
+        findings = self.measured.findings
+        return {check.declared.name: findings[check] for check in draft.checks if check in findings}
+
+    @property
+    def _checks_with_drafts(self) -> list[Check]:
+        return [check for draft in self._drafts for check in draft.checks]
 
     def _draft_of(self, check: Check) -> Draft | None:
         return next((draft for draft in self._drafts if check in draft.checks), None)
@@ -235,24 +243,26 @@ class BacklogStage:
         """Run a step for each draft. If it fails, that table's checks get the error, and skip all further steps."""
         values = []
         for draft in (draft for draft in self._drafts if draft.checks[0] not in self._faults):
-            if isinstance(value := attempt(step, draft), Exception):
-                self._fail(draft.checks, value)
-            else:
-                values.append(value)
+            with self._failing(draft.checks):
+                values.append(step(draft))
         return values
+
+    def _failing(self, checks: Sequence[Check]) -> AbstractContextManager[None]:
+        return on_error(partial(self._fail, checks))
 
     def _fail(self, checks: Sequence[Check], fault: Exception) -> None:
         if isinstance(fault, ConflictError):
             raise fault
         if isinstance(fault, moves.RecallError):
-            attempt(self._transaction.recall, fault.entries)
+            with ignoring_errors():
+                self._transaction.recall(fault.entries)
         if not isinstance(fault, DeclarationError):
             # Another run deletes a file as soon as the ledger no longer lists it.
             if self._transaction.has_changed():
                 raise ConflictError
             cause, fault = fault, DeclarationError(f"its backlog cannot be used: {cause_of(fault)}")
             fault.__cause__ = cause
-        self._faults |= dict.fromkeys(checks, fault)
+        self._faults.add(fault, *checks)
 
 
 def _without_this_run(draft: Draft) -> TableLedger:
@@ -263,13 +273,14 @@ def _debt(table: TableLedger, check: Check, draft: Draft) -> Debt:
     own = [owed for owed in owed_by_partition(table, check.rule.measure) if owed.name == check.declared.name]
     # In a rerun, ignore rows that only wait for another rerun. Otherwise each rerun would fail because of the others.
     is_rerun = any(entry.involves(draft.run.partition) for entry in draft.before.entries) and not draft.is_dry_run
-    counted = [owed for owed in own if not (is_rerun and owed.rerun and owed.ready_rows == owed.rows)]
+    counted = [owed for owed in own if not (is_rerun and _waits_only_for_a_rerun(owed.item))]
     return Debt(
-        [
-            {name: as_json(value) for name, value in vars(owed).items() if name not in ("name", "module")}
-            for owed in own
-        ],
+        [owed.item for owed in own],
         measure=added_up(owed.measure for owed in own) if check.rule.measure else None,
-        against_limit=added_up(owed.measure if check.rule.measure else Decimal(owed.rows) for owed in counted),
+        against_limit=added_up(owed.measure if check.rule.measure else Decimal(owed.item["rows"]) for owed in counted),
         since=min((owed.since for owed in counted), default=None),
     )
+
+
+def _waits_only_for_a_rerun(owed: OwedItem) -> bool:
+    return bool(owed["rerun"]) and owed["ready_rows"] == owed["rows"]

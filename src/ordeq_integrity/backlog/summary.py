@@ -9,6 +9,7 @@ from decimal import Decimal, localcontext
 from ordeq_integrity.backlog.ledger import Cause, Entry, TableLedger
 from ordeq_integrity.identity.partition import Partition, series_of
 from ordeq_integrity.identity.table_id import TableId
+from ordeq_integrity.result import OwedItem
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.partitions import PartitionRecord, list_partitions
 from ordeq_integrity.text import MOST_LISTED
@@ -16,31 +17,15 @@ from ordeq_integrity.text import MOST_LISTED
 
 @dataclass(frozen=True, kw_only=True)
 class Owed:
+    """What one check owes for one partition."""
+
     name: str
     module: str | None
     partition: Partition | None
-    rows: int
-    # The sum of the check's `measure`, if it is known, and the time when the oldest row was first owed.
     measure: Decimal | None
     since: datetime
-    # The rows that had a parent when a run last checked them.
-    ready_rows: int
-    # Pending rows that are past their grace period, and a few of their keys.
-    overdue_rows: int
-    overdue_keys: list[list[str]]
-    # False if the rows wait for a successful run of the partition `rerun`.
-    ended_well: bool
-    # The partition to run again, if that is safe and would help.
-    rerun: str | None
-    # Whether replay will deliver the ready rows. If something prevents that, `obstacle` says what.
-    will_replay: bool
-    obstacle: str | None
-    # True if all of them wait for parent rows that were themselves set aside.
-    follows_parent: bool
-    # The outputs that lack the rows. Then those that append or merge, and those that a rerun would append to again.
-    outputs: list[str]
-    accumulating_outputs: list[str]
-    appending_outputs: list[str]
+    # As `Result.backlog` has it.
+    item: OwedItem
 
 
 def owed_by_partition(table: TableLedger, measure: str | None = None) -> list[Owed]:
@@ -56,22 +41,28 @@ def partitions_to_rerun(folder: ResultsFolder, owed: Sequence[Owed], only: str |
     """List the partitions whose rerun is safe and would help, in the order in which to run them."""
     partitions = sorted((each for each in list_partitions(folder) if each.name), key=lambda each: each.position)
     failed = (each.name for each in partitions if only in (None, each.name) and each.needs_rerun)
+    items = [each.item for each in owed]
     repeating = {each.name for each in partitions if each.has_appended or each.would_repeat_rows}
-    helpful = (each.rerun for each in owed if not (each.appending_outputs and each.rerun in repeating))
+    helpful = (each["rerun"] for each in items if not (each["appending_outputs"] and each["rerun"] in repeating))
     names = {name for name in (*failed, *helpful) if name}
     if only is None:
         names |= _to_replay_merged_rows(owed, partitions)
         names |= _overwritten_by(names, partitions)
     # A partition cannot run while another one still has rows that were recalled to it.
-    waiting = {each.partition for each in owed if each.rerun not in (None, each.partition)}
+    waiting = {each["partition"] for each in items if each["rerun"] not in (None, each["partition"])}
     position = {each.name: number for number, each in enumerate(partitions)}
     return sorted(names, key=lambda name: (name in waiting, position.get(Partition(name), -1), name))
 
 
 def _to_replay_merged_rows(owed: Sequence[Owed], partitions: Sequence[PartitionRecord]) -> set[str]:
     """Return the newest partition of each series in which rows are ready to be merged. They need not wait for more."""
-    merging = (each for each in owed if each.accumulating_outputs == each.outputs and not each.appending_outputs)
-    ready = {series_of(each.partition) for each in merging if each.will_replay}
+    ready = {
+        series_of(each.partition)
+        for each in owed
+        if each.item["will_replay"]
+        and each.item["accumulating_outputs"] == each.item["outputs"]
+        and not each.item["appending_outputs"]
+    }
     newest = {
         series_of(each.name): each.name for each in partitions if any(output.mode == "merge" for output in each.outputs)
     }
@@ -129,13 +120,13 @@ def _owed(table: TableLedger, group: Sequence[tuple[Cause, Entry]], measure: str
     outputs = _outputs(not_replayed or entries)
     appending = table.appending(outputs)
     rerun = first.partition if not_replayed and not appending else None
-    return Owed(
-        name=cause.check,
-        module=cause.module,
+    total = added_up(entry.amounts.get(measure) for entry in counted) if measure else None
+    since = min(entry.since for entry in entries)
+    item = OwedItem(
         partition=first.owed_by,
         rows=sum(entry.rows for entry in counted),
-        measure=added_up(entry.amounts.get(measure) for entry in counted) if measure else None,
-        since=min(entry.since for entry in entries),
+        measure=None if total is None else str(total),
+        since=since.isoformat(),
         ready_rows=sum(_ready_rows(entry) for entry in counted),
         overdue_rows=sum(each.overdue_rows for each in overdue),
         overdue_keys=[list(key) for each in overdue for key in each.overdue_keys][:MOST_LISTED],
@@ -148,6 +139,7 @@ def _owed(table: TableLedger, group: Sequence[tuple[Cause, Entry]], measure: str
         accumulating_outputs=sorted({*appending, *table.merging(outputs)}),
         appending_outputs=appending,
     )
+    return Owed(name=cause.check, module=cause.module, partition=first.owed_by, measure=total, since=since, item=item)
 
 
 def _ready_rows(entry: Entry) -> int:

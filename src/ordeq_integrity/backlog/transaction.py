@@ -11,15 +11,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ordeq_integrity.backlog import ledger_file
-from ordeq_integrity.backlog.garbage import collector_paused
 from ordeq_integrity.backlog.ledger import Entry, Ledger, TableLedger, Writer
 from ordeq_integrity.backlog.matching import FoundTable, RunTables, TableUse, find_table, in_other_series, use_of
 from ordeq_integrity.backlog.moved_outputs import refuse_moved_outputs
 from ordeq_integrity.backlog.row_store import RowStore
-from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.errors import DeclarationError, ignoring_errors
 from ordeq_integrity.identity.partition import Partition, series_of
 from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.measure.source import Check
+from ordeq_integrity.measure.together import grouped_by
 from ordeq_integrity.store.files import Lease, LeaseTakenError
 from ordeq_integrity.store.folder import BACKLOG, digest
 from ordeq_integrity.store.recorder import Recorder
@@ -34,13 +34,13 @@ class ConflictError(Exception):
 
 
 class BacklogTransaction:
-    def __init__(self, recorder: Recorder, tables: RunTables) -> None:
+    def __init__(self, recorder: Recorder, tables: RunTables, ledger: Ledger | None) -> None:
         folder, run = recorder.folder, recorder.run
         self._recorder, self._folder, self._run, self._tables = recorder, folder, run, tables
         self._saves = run.kind == "pipeline"
         self._store = RowStore(folder, run.id, before_writing=self._create_ledger)
         # The ledger as it was last read or written. None if there is no ledger yet.
-        self._ledger: Ledger | None = None
+        self._ledger = ledger
         self._exits = ExitStack()
         self._leases: dict[str, Lease] = {}
         self._prepared: list[TableUse] = []
@@ -48,10 +48,9 @@ class BacklogTransaction:
         # The new files that are in the ledger, or may be. `close` deletes the other new files.
         self._listed: set[str] = set()
 
-    @collector_paused()
     def begin(self) -> None:
-        """Read the ledger, and raise if the run would ignore rows in it."""
-        self._refresh()
+        """Raise if the run would ignore rows in the ledger."""
+        self._restore_archives()
         for stored in self._ledger.tables if self._ledger and self._saves else ():
             if stored.series == series_of(self._run.partition) and (use := use_of(stored, self._tables)):
                 refuse_moved_outputs(stored, use, self._run, self._folder)
@@ -73,9 +72,13 @@ class BacklogTransaction:
                     f"To run either partition again, {use.name} needs a foreign key. Restore {entry.causes[0].check}"
                 )
 
-    def concerns(self, checks: Sequence[Check]) -> bool:
-        """Return True if the backlog has records for the child of these checks, or may get some."""
-        if any(check.rule.can_owe_rows or check.rule.known or check.rule.row_key for check in checks):
+    def children_in(self, checks: Sequence[Check]) -> list[list[Check]]:
+        """Group the checks by their child. Leave out a child that the backlog has no records for, and will get none."""
+        by_child = grouped_by((check for check in checks if check.has_backlog), lambda check: check.child)
+        return list(filter(self._concerns, by_child))
+
+    def _concerns(self, checks: Sequence[Check]) -> bool:
+        if any(check.rule.uses_backlog for check in checks):
             return True
         return bool(self._ledger and self._ledger.tables and self._find(self._use(checks)).table.files)
 
@@ -116,7 +119,9 @@ class BacklogTransaction:
         return [each for each in entries if each.is_replayed and each.target != self._run.partition]
 
     def has_changed(self) -> bool:
-        return attempt(ledger_file.read_ledger, self._folder) != self._ledger
+        with ignoring_errors():
+            return ledger_file.read_ledger(self._folder) != self._ledger
+        return True
 
     def prepare(self, drafts: Sequence["Draft"]) -> None:
         """Write the drafts. Raises `ConflictError`, and changes nothing, if they are out of date."""
@@ -170,7 +175,6 @@ class BacklogTransaction:
         entries = (entry for use in self._tables.checked for entry in self._find(use).table.entries)
         self.recall([each for each in entries if each.is_replayed and each.target == self._run.partition])
 
-    @collector_paused()
     def commit(self) -> None:
         """Record that the run has succeeded."""
         if not self._has_changes_to_commit:
@@ -179,7 +183,8 @@ class BacklogTransaction:
         uses = dict.fromkeys(self._prepared)
         self._update([(use, lambda found: found.table.commit(self._writer(found))) for use in uses])
         # The outputs and the ledger are already correct, so a failed clean-up must not fail the run.
-        attempt(self._tidy)
+        with ignoring_errors():
+            self._tidy()
 
     def close(self) -> None:
         with self._exits:
@@ -220,8 +225,11 @@ class BacklogTransaction:
 
     def _refresh(self, other_partitions: Collection[Partition] = ()) -> None:
         """Read the ledger again, and restore the archives of this run's partition and of these others."""
+        self._ledger = ledger_file.read_ledger(self._folder)
+        self._restore_archives(other_partitions)
+
+    def _restore_archives(self, other_partitions: Collection[Partition] = ()) -> None:
         folder, partitions = self._folder, {self._run.partition, *other_partitions}
-        self._ledger = ledger_file.read_ledger(folder)
         if self._ledger and ledger_file.archives_needed(self._ledger, partitions):
             self._write(lambda ledger: ledger_file.restore_archives(folder, ledger, partitions))
 

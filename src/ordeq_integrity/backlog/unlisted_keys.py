@@ -10,12 +10,12 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure.missing_keys import encode_keys
 from ordeq_integrity.result import Result
 from ordeq_integrity.store.folder import ResultsFolder
-from ordeq_integrity.store.missing_keys import KeyOrigin, MissingKeysRecord, PartitionKeys, microseconds
+from ordeq_integrity.store.key_table import KeyOrigin, KeyTable, PartitionKeys, microseconds
 from ordeq_integrity.store.run_files import runs_in
 from ordeq_integrity.text import shown
 
 
-def keys_without_a_list(folder: ResultsFolder, ledger: Ledger, name: str) -> MissingKeysRecord:
+def keys_without_a_list(folder: ResultsFolder, ledger: Ledger, name: str) -> KeyTable:
     """Return the keys of the check's owed rows and of its latest result's sample."""
     results = (each for run in runs_in(folder) for each in run.results if each.status != "skipped")
     latest = next((each for each in results if name in (each.name, f"{each.module or ''}:{each.name}")), None)
@@ -25,7 +25,7 @@ def keys_without_a_list(folder: ResultsFolder, ledger: Ledger, name: str) -> Mis
     counts = {tuple(key.values()): rows for key, rows in sampled if None not in key.values()}
     is_whole = latest.orphan_key_count == len(latest.orphan_sample)
     groups = [_group(latest, latest.partition, "latest", counts, is_whole=is_whole), *_owed(folder, ledger, latest)]
-    return MissingKeysRecord(name=latest.name, module=latest.module, on=latest.on, partitions=groups)
+    return KeyTable(name=latest.name, module=latest.module, on=latest.on, missing=groups)
 
 
 def _owed(folder: ResultsFolder, ledger: Ledger, check: Result) -> Iterator[PartitionKeys]:
@@ -49,5 +49,6 @@ def _group(
         rows=list(counts.values()),
         amounts=[None] * len(counts),
         since=[microseconds(check.checked_at)] * len(counts),
+        listed_at=[0] * len(counts),
         is_whole=is_whole,
     )

@@ -79,7 +79,10 @@ def backlog(
         print_json(names) if as_json else typer.echo("".join(f"{printable(each)}\n" for each in names), nl=False)
     elif as_json:
         print_json(
-            [{field: vars(each)[field] for field in ("name", "partition", "rows", "ready_rows")} for each in owed]
+            [
+                {"name": each.name} | {field: dict(each.item)[field] for field in ("partition", "rows", "ready_rows")}
+                for each in owed
+            ]
         )
     elif owed:
         _print_owed(sorted(owed, key=lambda each: each.name), out)
@@ -117,12 +120,15 @@ def _print_owed(owed: list[Owed], out: str | None) -> None:
     named = [(f"{each.module}:{each.name}" if has_namesakes else each.name, each) for each in owed]
     print_table(
         ("check", "partition", "rows", "ready", "owed to"),
-        ((name, each.partition, each.rows, each.ready_rows, ", ".join(each.outputs)) for name, each in named),
+        (
+            (name, each.partition, each.item["rows"], each.item["ready_rows"], ", ".join(each.item["outputs"]))
+            for name, each in named
+        ),
     )
     for name, each in named:
-        if step := next_step(name, vars(each), out_arguments(out)):
+        if step := next_step(name, each.item, out_arguments(out)):
             typer.echo(printable(f"{name}: {step}"))
-    for name in dict.fromkeys(name for name, each in named if each.follows_parent):
+    for name in dict.fromkeys(name for name, each in named if each.item["follows_parent"]):
         typer.echo(
             printable(f"{name}: some rows wait for parent rows that were set aside. If you drop those, drop these too")
         )

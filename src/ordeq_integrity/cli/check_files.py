@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from ordeq_integrity.declare.describe import blank_result
+from ordeq_integrity.declare.declaration import declaration_of
 from ordeq_integrity.declare.rule import Part, Rule, Sql
-from ordeq_integrity.errors import UnreadableTableError, attempt
+from ordeq_integrity.errors import UnreadableTableError, ignoring_errors
 from ordeq_integrity.files import table_name
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.measure.source import Check, Source
@@ -35,11 +35,11 @@ def check_files(
         path.resolve() == child[0].resolve() and options == child[1] and not rule.compares_a_key_with_itself
         for path, options in parents
     ]
-    blank = blank_result(
+    declared = declaration_of(
         rule, table_name(child[0]), [table_name(path) for path, _ in parents], refers_to_itself=any(is_child)
     )
 
-    blank = replace(blank, origins=[origin_of(table_name(path), Table(path=path)) for path, _ in files])
+    origins = [origin_of(table_name(path), Table(path=path)) for path, _ in files]
 
     def load() -> Check:
         source = _load_child(child, rule, load_with_files if recorder.remembers_files else load_source)
@@ -47,9 +47,9 @@ def check_files(
             source if same and source.has(rule.parent_parts) else _load(file, rule.parent_parts)
             for file, same in zip(parents, is_child, strict=True)
         ]
-        return Check(_with_typed_unknown_key(rule, source), source, sources, blank)
+        return Check(_with_typed_unknown_key(rule, source), source, sources, declared, origins)
 
-    run = Run.new(kind="command", partition=partition_from(partition), results=[blank])
+    run = Run.new(kind="command", partition=partition_from(partition), results=[Result.of(declared, origins=origins)])
     recorder = Recorder(folder, run, history=history)
     return evaluate_alone(load, recorder)
 
@@ -76,8 +76,9 @@ def _columns_in(part: Part) -> list[str]:
     """Return the columns that a part of a key reads. Invalid SQL gives none here, and is reported later."""
     if not isinstance(part, Sql):
         return [str(part)]
-    expression = attempt(pl.sql_expr, part.text)
-    return expression.meta.root_names() if isinstance(expression, pl.Expr) else []
+    with ignoring_errors():
+        return pl.sql_expr(part.text).meta.root_names()
+    return []
 
 
 def _with_typed_unknown_key(rule: Rule, child: Source) -> Rule:

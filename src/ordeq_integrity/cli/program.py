@@ -12,7 +12,7 @@ from typing import NoReturn
 import typer
 
 from ordeq_integrity.cli.output import ERROR, FAILED, print_results
-from ordeq_integrity.errors import CheckError, DeclarationError, attempt
+from ordeq_integrity.errors import CheckError, DeclarationError, on_error
 from ordeq_integrity.pipeline.launch import Launch
 from ordeq_integrity.present.message import describe_ending
 from ordeq_integrity.runs import Run
@@ -94,11 +94,13 @@ def run_program(
 
 def _outcome_of(program: Callable[[], object]) -> tuple[object, Exception | None]:
     """Run the program. Return its exit status, and the exception that it raised, if any."""
+    raised: list[Exception] = []
     try:
-        raised = attempt(program)
+        with on_error(raised.append):
+            program()
     except SystemExit as stop:
         return stop.code or 0, None
-    return 0, raised if isinstance(raised, Exception) else None
+    return 0, raised[0] if raised else None
 
 
 def _errors(runs: Sequence[Run], own_status: object, raised: Exception | None) -> list[str]:

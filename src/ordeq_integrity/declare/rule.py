@@ -153,6 +153,11 @@ class Rule:
         return self.repairs or self.grace is not None
 
     @property
+    def uses_backlog(self) -> bool:
+        """Whether it can owe rows, counts known orphans over all partitions, or can replace owed rows."""
+        return self.can_owe_rows or bool(self.known or self.row_key)
+
+    @property
     def has_limit(self) -> bool:
         return self.max_orphan_count is not None or self.max_orphan_percent is not None
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import polars as pl
 from polars.io._expand_paths import _expand_paths
 
-from ordeq_integrity.errors import attempt
+from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.files import lake
 from ordeq_integrity.files.table import Table
 
@@ -44,8 +44,11 @@ class ParquetFiles:
 
         Return None if the table's rows are not simply those of its files, as with deletion vectors.
         """
-        frame = attempt(self._scan, paths, schema)
-        return frame if isinstance(frame, pl.LazyFrame) and attempt(frame.collect_schema) == schema else None
+        with ignoring_errors():
+            frame = self._scan(paths, schema)
+            if frame is not None and frame.collect_schema() == schema:
+                return frame
+        return None
 
     def changed(self) -> list[str]:
         """Return the files that have been written or replaced since they were listed. Reading a deleted one fails."""
@@ -67,11 +70,12 @@ def parquet_files(io: object, load_options: Mapping[str, Any]) -> ParquetFiles |
     if it is the same before the load and after `collect_schema`.
     """
     # Not subclasses, which may load in another way. ordeq-polars is slow to import, so only its users do that.
-    if type(io) is getattr(sys.modules.get("ordeq_polars"), "PolarsLazyParquet", None):
-        found = attempt(_of_lazy_parquet, vars(io)["path"], load_options)
-    else:
-        found = attempt(_of_table, io) if type(io) is Table else None
-    return None if isinstance(found, Exception) else found
+    with ignoring_errors():
+        if type(io) is getattr(sys.modules.get("ordeq_polars"), "PolarsLazyParquet", None):
+            return _of_lazy_parquet(vars(io)["path"], load_options)
+        if type(io) is Table:
+            return _of_table(io)
+    return None
 
 
 def _listed(paths: Sequence[str], scan: _Scan) -> ParquetFiles:

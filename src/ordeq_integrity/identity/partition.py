@@ -174,6 +174,13 @@ class Partition(str):
         return found
 
 
+def partition_from_text(kind: type, text: object) -> Partition:
+    """Let msgspec read a stored name."""
+    if kind is not Partition or not isinstance(text, str):
+        raise TypeError("Expected `str`")
+    return Partition(text)
+
+
 def series_of(partition: Partition | None) -> str:
     """Runs that name no partition are in the series of the names without a time."""
     return partition.series if partition else ""

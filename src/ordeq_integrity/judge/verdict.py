@@ -9,7 +9,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from ordeq_integrity.declare.rule import Rule
-from ordeq_integrity.result import KNOWN, PENDING, Key, Result, Status
+from ordeq_integrity.result import KNOWN, PENDING, Key, OwedItem, Result, Status
 from ordeq_integrity.text import counted
 
 if TYPE_CHECKING:
@@ -25,8 +25,7 @@ FEW_ROWS = 10
 class Debt:
     """A check's backlog."""
 
-    # In the format of `Result.backlog`.
-    partitions: list[dict[str, Any]]
+    partitions: list[OwedItem]
     measure: Decimal | None
     # The amount to compare with `max_owed` (None if unknown), and the time from which `max_wait` is counted.
     against_limit: Decimal | None
@@ -36,7 +35,8 @@ class Debt:
     removed: int = 0
 
 
-def judge(rule: Rule, declared: Result, found: Findings) -> Result:
+def judge(found: Findings) -> Result:
+    check, rule = found.match.check, found.match.rule
     pending, known = found.reasons.get(PENDING, 0), found.reasons.get(KNOWN, 0)
     orphans = sum(found.reasons.values()) - pending - known
     sample, sample_rows = _sample(found.keys)
@@ -72,7 +72,7 @@ def judge(rule: Rule, declared: Result, found: Findings) -> Result:
         "hints": list(found.hints),
         "orphans": found.orphans,
     }
-    result = replace(declared, **facts)
+    result = replace(check.unevaluated(), **facts)
     return replace(result, status=_status(rule, result))
 
 
@@ -94,7 +94,7 @@ def with_debt(rule: Rule, result: Result, debt: Debt | None) -> Result:
 def stopped(result: Result, debt: Debt | None) -> Result:
     """Update a result for a run that stops, and so adds no owed rows and replays none. Its status stays the same."""
     note = f"its counts include {counted(result.replayed_count, 'row')} of other partitions, which were to be replayed"
-    hints = result.hints + [note] * bool(result.replayed_count)
+    hints = [*result.hints, note] if result.replayed_count else result.hints
     return replace(_owing(result, debt) if debt else result, was_stopped=True, hints=hints)
 
 

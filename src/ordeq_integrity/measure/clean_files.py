@@ -1,4 +1,4 @@
-"""What a check caches about a child's Parquet files, so that a later run need not read them again."""
+"""What a check remembers about rows that it found clean, so that a later run need not read them again."""
 
 from __future__ import annotations
 
@@ -37,17 +37,26 @@ class CleanFile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CleanFiles:
-    # By path.
+class CleanRows:
+    # By path. Empty if the rows are all those that an output has stored.
     files: Mapping[str, CleanFile]
-    # For each parent, the keys against which these files were clean.
+    # For each parent, the keys against which these rows were clean.
     parent_keys: list[pl.DataFrame]
 
 
 class CleanFilesCache(Protocol):
-    """Stores one check's `CleanFiles`. `signature` describes everything else that they depend on."""
+    """Stores one check's `CleanRows`. `signature` describes everything else that they depend on."""
 
-    def read(self, signature: str) -> CleanFiles | None:
+    def read(self, signature: str) -> CleanRows | None:
         """Return None if the cache is missing or damaged, or was written with another signature."""
 
-    def write(self, signature: str, clean: CleanFiles) -> None: ...
+    def write(self, signature: str, clean: CleanRows) -> None: ...
+
+
+def without(keys: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    """Return the `keys` that are not in `others`. A column that only one of them has counts as null in the other."""
+    # Most parents only grow at the end, which is quick to see.
+    if keys.equals(others.head(keys.height)):
+        return keys.clear()
+    both = pl.concat([keys, others], how="diagonal")
+    return both[: keys.height].join(both[keys.height :], on=both.columns, how="anti", nulls_equal=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from ordeq_integrity.errors import attempt
+from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.arrivals import arrived
 from ordeq_integrity.measure.frame import ROW, Frame, wrap
@@ -72,9 +72,7 @@ def findings_of(match: Match, scan: Scan, scans: Mapping[Match, Scan]) -> Findin
     keys = pending_keys = NO_KEYS
     hints = [note for parent in match.parents for note in type_mismatches(match.key, parent)]
     key_hints: dict[str, str] = {}
-    known = acceptable = match.check.known
-    if isinstance(known, Exception):
-        raise known
+    known, acceptable = match.check.known, None
     nulls = reasons.get(NULL_KEY, 0) if scan.nulls is None else scan.nulls
     needing_parent = scan.rows - nulls + reasons.get(NULL_KEY, 0)
     if known is not None:
@@ -143,8 +141,10 @@ def _parent_rows(match: Match) -> int:
 
 def _arrived(match: Match) -> frozenset[str]:
     # This is only for the history, so an error must not change the verdict.
-    found = attempt(arrived, match, match.check.earlier_keys) if match.check.earlier_keys else frozenset()
-    return frozenset() if isinstance(found, Exception) else found
+    if match.check.earlier_keys:
+        with ignoring_errors():
+            return arrived(match, match.check.earlier_keys)
+    return frozenset()
 
 
 def _count_keys(match: Match, scan: Scan, orphans: Frame, reasons: Mapping[str, int], wanted: set[str]) -> KeyCounts:

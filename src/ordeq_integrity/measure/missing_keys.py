@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 KEY, AMOUNT = "key", "amount"
 # Further rows are left out of the list, which is then marked as incomplete.
 MOST_ROWS_LISTED = 200_000
+_KEY_ENCODER = json.JSONEncoder(default=as_json, separators=(",", ":"))
 _LACKED = [NO_SUCH_KEY, NOT_VALID, PENDING]
 
 
@@ -66,9 +67,7 @@ def _as_json(keys: pl.DataFrame) -> pl.Series:
 
 def encode_keys(keys: Sequence[tuple[Any, ...]]) -> list[str]:
     """Return each key as a JSON list."""
-    # One call is ten times faster than one for each key. A line break marks each key, as JSON text never holds one.
-    marked = json.dumps([{"": key} for key in keys], default=as_json, separators=(",", ":\n"))
-    return [key.replace("\n", "") for key in marked[len('[{"":\n') : -len("}]")].split('},{"":\n') if key]
+    return list(map(_KEY_ENCODER.encode, keys))
 
 
 def _measure_column(match: Match) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import polars as pl
 
-from ordeq_integrity.errors import attempt, reading_table
+from ordeq_integrity.errors import ignoring_errors, reading_table
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import ROW, Frame, wrap
 from ordeq_integrity.measure.key_counts import repeated_keys
@@ -36,7 +36,7 @@ class ParentFindings:
 def duplicates(match: Match) -> ParentFindings:
     """Count the parent keys that repeat, as `keys`, and those of them that a child row refers to, as `in_use`."""
     total, sample, rows = 0, [], {}
-    in_use: list[int | Exception] = []
+    in_use: list[int | None] = []
     for place, parent in enumerate(match.parents):
         if (paired := _paired_nulls(match, parent)) is not None:
             keys = paired.select(
@@ -56,14 +56,14 @@ def duplicates(match: Match) -> ParentFindings:
             total += count
             sample += _sample(repeated, parent)
             if match.rule.duplicate_parents != "allow":
-                in_use.append(attempt(_count_in_use, match, parent, repeated))
+                in_use.append(_try_to_count_in_use(match, parent, repeated))
                 repeated = tables.move_to(repeated, parent.rows)
                 whole = parent.rows.join(repeated, left_on=list(parent.columns), right_on=parent.written, how="semi")
                 whole = whole if paired is None else nw.concat([whole, paired])
                 whole = whole.sort(*parent.columns, *({ROW} & set(whole.columns)))
                 rows[place] = parent.source.hand_back(whole, {ROW: "_row"})
     # This count is only for the message, so an error in it must not change the verdict.
-    counts = [count for count in in_use if isinstance(count, int)]
+    counts = [count for count in in_use if count is not None]
     is_counted = counts and len(counts) == len(in_use)
     return ParentFindings({"keys": total} | ({"in_use": sum(counts)} if is_counted else {}), sample, rows)
 
@@ -88,6 +88,12 @@ def _paired_nulls(match: Match, parent: Parent) -> Frame | None:
     rows = rows.join(used.to_native(), left_on=parent.converted, right_on=columns, how="semi", nulls_equal=True)
     paired = rows.drop(parent.converted).sort(ROW).collect()
     return wrap(paired) if paired.height else None
+
+
+def _try_to_count_in_use(match: Match, parent: Parent, repeated: Frame) -> int | None:
+    with ignoring_errors():
+        return _count_in_use(match, parent, repeated)
+    return None
 
 
 def _count_in_use(match: Match, parent: Parent, repeated: Frame) -> int:

@@ -7,8 +7,9 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import polars as pl
 
-from ordeq_integrity.declare.rule import Sql
-from ordeq_integrity.errors import attempt
+from ordeq_integrity.declare.declaration import Declaration
+from ordeq_integrity.declare.rule import Rule, Sql
+from ordeq_integrity.errors import ignoring_errors
 
 # The safe functions, by their names in Polars. Any other function counts as unsafe.
 _FUNCTIONS = {
@@ -25,13 +26,24 @@ _FUNCTIONS = {
 _CLOCK = re.compile(r"(?i)\b(now|today|current_\w+|localtime\w*)\b")
 
 
-def per_row_definition(expression: Any) -> str | None:
+def rule_signature(rule: Rule, declared: Declaration) -> str | None:
+    """Return text that changes whenever the rule could judge an unchanged child row differently. None if unsure."""
+    expressions: list[Any] = [part for part in rule.keys if not isinstance(part, str)]
+    if rule.where is not None:
+        expressions.append(rule.where)
+    definitions = list(map(_per_row_definition, expressions))
+    return None if None in definitions else repr((declared.fingerprint, declared.nulls, declared.on, definitions))
+
+
+def _per_row_definition(expression: Any) -> str | None:
     """Return the full definition of an expression or SQL text, or None if it may depend on more than its row."""
     if _CLOCK.search(sql := str(expression) if isinstance(expression, str | Sql) else ""):
         return None
-    text = attempt(lambda: _in_polars(expression).meta.serialize(format="json"))
-    is_per_row = isinstance(text, str) and attempt(lambda: _is_per_row(json.loads(text))) is True
-    return f"{sql} {text}" if is_per_row else None
+    with ignoring_errors():
+        text = _in_polars(expression).meta.serialize(format="json")
+        if _is_per_row(json.loads(text)):
+            return f"{sql} {text}"
+    return None
 
 
 def columns_in(expression: Any) -> list[str]:

@@ -7,20 +7,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import narwhals.stable.v2 as nw
 import polars as pl
 
+from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.declare.rule import Part, Rule, labels
-from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.errors import DeclarationError, ignoring_errors
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.clean_files import ChildFiles, CleanFilesCache
 from ordeq_integrity.measure.frame import INTERNAL, Frame, literal, safe_name
 from ordeq_integrity.measure.polars_unstable import may_read_csv
 from ordeq_integrity.measure.tables.base import Adapter
-from ordeq_integrity.result import Result
+from ordeq_integrity.result import Location, Result
 from ordeq_integrity.text import cause_of, shown
+
+if TYPE_CHECKING:
+    from ordeq_integrity.measure.known_keys import KnownKeys
 
 _MOST_COLUMNS_LISTED = 30
 _SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas"}
@@ -114,7 +118,10 @@ class Source:
 
     def has(self, parts: Iterable[Part]) -> bool:
         """Return whether this is a table that has these columns."""
-        return not isinstance(attempt(lambda: self.open(parts).collect_schema()), Exception)
+        with ignoring_errors():
+            self.open(parts).collect_schema()
+            return True
+        return False
 
     def position(self, name: str) -> int:
         self.adapter.expect(name)
@@ -151,9 +158,11 @@ class Source:
                 return f". It loaded as one column: the file is separated by {called}, so load it with that separator"
         if alike:
             return f". Did you mean {shown(alike[0])}?"
-        first = attempt(self.head, 5)
         # A title row is shorter than the rows below it, so the reader may refuse those.
-        if len(columns) == 1 if isinstance(first, Exception) else name in str(first.select(pl.col(pl.String)).rows()):
+        is_title = len(columns) == 1
+        with ignoring_errors():
+            is_title = name in str(self.head(5).select(pl.col(pl.String)).rows())
+        if is_title:
             return ". The first row seems to be a title, not the header: skip the rows above the header"
         return ""
 
@@ -172,17 +181,28 @@ class Check:
     rule: Rule
     child: Source
     parents: Sequence[Source]
-    # A result that holds only what was declared, such as the check's name.
-    declared: Result
-    # False if `orphans=` names another place for them than the results folder.
+    declared: Declaration
+    # Where its tables are, as `Result.origins` has that.
+    origins: Sequence[dict[str, Any]] = ()
+    # False if `orphans=` names another place for them than the results folder. That place, if it is a file.
     saves_orphans: bool = True
+    orphans_path: Location | None = None
+    # True if the child is the rows that an output has stored, and not only this run's batch.
+    is_of_stored_rows: bool = False
     # Orphan keys of earlier runs to look for in the parents, each as a JSON list.
     earlier_keys: Sequence[str] = ()
-    # The accepted keys as `KnownKeys`, or the error from reading them.
-    known: Any = None
+    known: KnownKeys | None = None
     # False for an extra check of the same key, on the table as one particular node loads it.
     has_backlog: bool = True
     # The name of a check that requires a parent for every row of this check's first parent.
     parents_own_check: str | None = None
     # Stores the child's clean files between runs.
     memory: CleanFilesCache | None = None
+
+    def unevaluated(self) -> Result:
+        return Result.of(
+            self.declared,
+            origins=list(self.origins),
+            orphans_path=self.orphans_path,
+            checked_stored_rows=self.is_of_stored_rows,
+        )

@@ -8,7 +8,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import polars as pl
 
-from ordeq_integrity.errors import attempt
+from ordeq_integrity.errors import on_error
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import Frame
 from ordeq_integrity.measure.key_counts import ROWS
@@ -38,15 +38,17 @@ def sums(match: Match, orphans: Frame, known_total: Any = None) -> tuple[tuple[A
     if match.child.measure_fault:
         return (None, None), [f"there is no sum of {label}: {match.child.measure_fault}"]
     at_stake = orphans.filter(~nw.col(REASON).is_in([PENDING, KNOWN]))
-    totals = attempt(_totals, at_stake, match.key.rows if known_total is None else at_stake, name)
-    if not isinstance(totals, Exception):
+    errors: list[Exception] = []
+    with on_error(errors.append):
+        totals = _totals(at_stake, match.key.rows if known_total is None else at_stake, name)
         part, whole = totals[0], totals[1] if known_total is None else type(totals[1])(known_total or 0)
         is_totals_row = part and abs(2 * part - whole) <= abs(part) / 10**9 and tables.height(at_stake) == 1
         hint = f"the orphan's {label} equals that of all other rows; if it is a row of totals, remove it"
         return (part, whole), [hint] if is_totals_row and tables.height(match.key.rows.head(3)) == 3 else []
-    cause = str(totals)
-    if not isinstance(totals, NotSummableError):
-        cause = "could not be added up: " + re.sub(rf"\b{name}\b", lambda _: label, cause_of(totals))
+    (error,) = errors
+    cause = str(error)
+    if not isinstance(error, NotSummableError):
+        cause = "could not be added up: " + re.sub(rf"\b{name}\b", lambda _: label, cause_of(error))
     return (None, None), [f"there is no sum of {label}, because {match.child.name}.{label} {cause}"]
 
 

@@ -1,11 +1,11 @@
 """Measures many checks together, so that each table is read once. An error in one check does not stop the others."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, TypeVar
 
-from ordeq_integrity.errors import attempt, reading_table
+from ordeq_integrity.errors import Faults, ignoring_errors, reading_table
 from ordeq_integrity.measure import repair
 from ordeq_integrity.measure.cascade import cascade
 from ordeq_integrity.measure.execute import bind, remembered_files
@@ -19,69 +19,72 @@ from ordeq_integrity.measure.source import Check, Source
 _MOST_CHECKS_IN_A_PASS = 32
 
 Grouped = TypeVar("Grouped")
-Measured = dict[Check, Findings | Exception]
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Each check has either findings, or the error that prevented them."""
+
+    findings: dict[Check, Findings] = field(default_factory=dict)
+    faults: Faults[Check] = field(default_factory=Faults)
 
 
 def measure(checks: Sequence[Check]) -> Measured:
-    """Return each check's findings, or the error that prevented them."""
-    started = perf_counter()
-    matches, measured = _bind_all(checks)
+    measured, started = Measured(), perf_counter()
+    matches = _bind_all(checks, measured.faults)
     share_of_binding = (perf_counter() - started) / max(len(checks), 1)
     for on_child in grouped_by(matches, lambda match: match.child):
         started = perf_counter()
-        found = _measure_child(on_child)
+        found = _measure_child(on_child, measured.faults)
         seconds = share_of_binding + (perf_counter() - started) / len(on_child)
-        measured |= {
-            check: each if isinstance(each, Exception) else replace(each, seconds=seconds)
-            for check, each in found.items()
-        }
-    return {check: measured[check] for check in checks}
-
-
-def _bind_all(checks: Sequence[Check]) -> tuple[list[Match], Measured]:
-    shared: dict[Any, Parent] = {}
-    bound = {check: attempt(bind, check, number, shared) for number, check in enumerate(checks)}
-    faults: Measured = {check: each for check, each in bound.items() if isinstance(each, Exception)}
-    matches = [each for each in bound.values() if isinstance(each, Match)]
-    for match in matches:
-        if match.rule.on_orphans == "unknown" and (fault := attempt(repair.refuse_unfit_unknown_key, match, matches)):
-            faults[match.check] = fault
-    matches = [match for match in matches if match.check not in faults]
-    if isinstance(cascaded := attempt(cascade, matches), Exception):
-        faults |= {match.check: cascaded for match in matches if match.rule.on_orphans == "quarantine"}
-        return [match for match in matches if match.check not in faults], faults
-    return cascaded, faults
-
-
-def _measure_child(matches: Sequence[Match]) -> Measured:
-    scanned: dict[Match, Scan | Exception] = {}
-    for alike in grouped_by(matches, lambda match: where if isinstance(where := match.rule.where, str) else id(where)):
-        for start in range(0, len(alike), _MOST_CHECKS_IN_A_PASS):
-            scanned |= _scan(alike[start : start + _MOST_CHECKS_IN_A_PASS])
-    scans = {match: each for match, each in scanned.items() if isinstance(each, Scan)}
-    reading = reading_table(matches[0].child.name)
-    measured: Measured = {
-        match.check: attempt(reading(findings_of), match, each, scans) if isinstance(each, Scan) else each
-        for match, each in scanned.items()
-    }
-    taking = {
-        check: each
-        for check, each in measured.items()
-        if isinstance(each, Findings) and each.share and not check.rule.has_limit
-    }
-    if len(taking) + bool(matches[0].child.rows_taken) > 1:
-        share = attempt(reading(joint_share), list(taking.values()))
-        for check, each in taking.items():
-            measured[check] = share if isinstance(share, Exception) else replace(each, joint_share=share)
+        measured.findings.update({check: replace(each, seconds=seconds) for check, each in found.items()})
     return measured
 
 
-def _scan(matches: Sequence[Match]) -> dict[Match, Scan | Exception]:
-    scans = attempt(reading_table(matches[0].child.name)(remembered_files.scan), matches)
-    if not isinstance(scans, Exception):
-        return dict(zip(matches, scans, strict=True))
+def _bind_all(checks: Sequence[Check], faults: Faults[Check]) -> list[Match]:
+    matches: list[Match] = []
+    shared: dict[Any, Parent] = {}
+    for number, check in enumerate(checks):
+        with faults.of(check):
+            matches.append(bind(check, number, shared))
+    for match in (match for match in matches if match.rule.on_orphans == "unknown"):
+        with faults.of(match.check):
+            repair.refuse_unfit_unknown_key(match, matches)
+    matches = [match for match in matches if match.check not in faults]
+    if quarantines := [match.check for match in matches if match.rule.on_orphans == "quarantine"]:
+        with faults.of(*quarantines):
+            matches = cascade(matches)
+    return [match for match in matches if match.check not in faults]
+
+
+def _measure_child(matches: Sequence[Match], faults: Faults[Check]) -> dict[Check, Findings]:
+    child = matches[0].child
+    scans: dict[Match, Scan] = {}
+    found: dict[Check, Findings] = {}
+    for alike in grouped_by(matches, lambda match: where if isinstance(where := match.rule.where, str) else id(where)):
+        for start in range(0, len(alike), _MOST_CHECKS_IN_A_PASS):
+            scans |= _scan(alike[start : start + _MOST_CHECKS_IN_A_PASS], faults)
+    for match, scan in scans.items():
+        with faults.of(match.check), reading_table(child.name):
+            found[match.check] = findings_of(match, scan, scans)
+    taking = {check: each for check, each in found.items() if each.share and not check.rule.has_limit}
+    if len(taking) > 1 or (taking and child.rows_taken):
+        with faults.of(*taking), reading_table(child.name):
+            share = joint_share(list(taking.values()))
+            found |= {check: replace(each, joint_share=share) for check, each in taking.items()}
+    return {check: each for check, each in found.items() if check not in faults}
+
+
+def _scan(matches: Sequence[Match], faults: Faults[Check]) -> dict[Match, Scan]:
+    first = matches[0]
+    with faults.of(first.check) if len(matches) == 1 else ignoring_errors(), reading_table(first.child.name):
+        scanned = remembered_files.scan(matches) if first.child.files else first.executor.scan(matches)
+        return dict(zip(matches, scanned, strict=True))
     # Retry each check alone. The error may belong to only one of them, such as a parent that cannot be read.
-    return {match: _scan([match])[match] for match in matches} if len(matches) > 1 else {matches[0]: scans}
+    scans: dict[Match, Scan] = {}
+    for match in matches if len(matches) > 1 else ():
+        scans |= _scan([match], faults)
+    return scans
 
 
 def repaired(measured: Iterable[Findings]) -> Mapping[Source, Source]:

@@ -10,8 +10,8 @@ from ordeq_integrity.declare.foreign_key import ForeignKey
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.planning.resolve import modules_in
 from ordeq_integrity.store.database import HistoryError
-from ordeq_integrity.store.decoding import DamagedFileError
 from ordeq_integrity.store.folder import STORED_CHECKS_MARKER, ResultsFolder
+from ordeq_integrity.store.state import DamagedFileError
 from ordeq_integrity.store.stored_checks import StoredCheck, active_checks, may_have_checks
 
 

@@ -2,27 +2,36 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ordeq import Input
 
 from ordeq_integrity.alerts import alert
-from ordeq_integrity.backlog.moved_outputs import MovedOutputError
-from ordeq_integrity.backlog.transaction import BacklogTransaction
-from ordeq_integrity.errors import DeclarationError, IntegrityError, attempt
+from ordeq_integrity.backlog.ledger_file import read_ledger
+from ordeq_integrity.errors import (
+    DeclarationError,
+    Faults,
+    IntegrityError,
+    RefusedError,
+    ignoring_errors,
+    on_error,
+)
 from ordeq_integrity.identity.ordeq_private import AnyIO, is_in_memory
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.launch import Launch
 from ordeq_integrity.pipeline.loading import load_source, load_with_files, origin_of
-from ordeq_integrity.pipeline.node_checks import NodeChecks
 from ordeq_integrity.pipeline.orphan_outputs import OwnOutput
-from ordeq_integrity.pipeline.repeated_appends import RepeatedAppends
-from ordeq_integrity.pipeline.replayed_parts import ReplayedParts
 from ordeq_integrity.pipeline.run_tables import GraphTables
-from ordeq_integrity.pipeline.stored_children import earlier_rows
-from ordeq_integrity.pipeline.stored_rows import for_another_frame
+from ordeq_integrity.pipeline.safeguards import Safeguard
+from ordeq_integrity.pipeline.safeguards.rechecks import ChangedTables
+from ordeq_integrity.pipeline.safeguards.repeated_appends import RepeatedAppends
+from ordeq_integrity.pipeline.safeguards.restrict import Restrictions
+from ordeq_integrity.pipeline.safeguards.stored_children import StoredChildren, earlier_rows
+from ordeq_integrity.pipeline.safeguards.stored_rows import for_another_frame
 from ordeq_integrity.planning.order import Stage
 from ordeq_integrity.planning.selection import Selection
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck, is_loaded_again
@@ -30,10 +39,13 @@ from ordeq_integrity.present.message import describe_all, describe_overwritten, 
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.result.message import describe
 from ordeq_integrity.runs import Ending, Run
-from ordeq_integrity.sequence import evaluate
+from ordeq_integrity.sequence import Outcome, evaluate
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import cause_of, without_secrets
+
+if TYPE_CHECKING:
+    from ordeq_integrity.backlog.transaction import BacklogTransaction
 
 logger = logging.getLogger("ordeq_integrity")
 
@@ -75,7 +87,7 @@ class Guard:
             kind="pipeline" if selection.graph.saves else "command",
             partition=settings.partition,
             outputs=tables.run_outputs,
-            results=selection.blanks,
+            results=selection.unevaluated,
             check_nodes=[
                 Result(name=name, status="skipped") for name in dict.fromkeys(s.name for s in selection.check_nodes)
             ],
@@ -85,21 +97,48 @@ class Guard:
         except DeclarationError:
             alert(replace(run, ending="refused"), settings.pipeline, None)
             raise
-        self._backlog = BacklogTransaction(self._recorder, tables)
-        self._appends = RepeatedAppends(selection, tables, self._recorder)
-        self._parts = ReplayedParts(selection, self._recorder, self._backlog)
-        self._report()
-        if fault := attempt(self._appends.before_run):
-            self._end("refused", error=cause_of(fault))
-            raise fault
-        self._stop_if_raises(self._backlog.begin, ended_by="the backlog")
         # The return values of the nodes that make checked tables.
         self._returned: dict[AnyIO, Any] = {}
         # Each table after its latest check.
         self._sources: dict[CheckedTable, Source] = {}
         # The repaired frames, which nodes receive instead of these inputs.
         self._repaired: dict[AnyIO, Any] = {}
-        self._node_checks = NodeChecks(selection, self._recorder)
+        # The stage whose outputs Ordeq is saving.
+        self._saving: Stage | None = None
+        self._backlog: BacklogTransaction | None = None
+        self._report()
+        with self._stopped_by("the backlog"):
+            self._backlog = self._open_backlog(tables)
+            self._safeguards = self._list_safeguards(tables)
+            for safeguard in self._safeguards:
+                safeguard.before_run()
+            if self._backlog:
+                self._backlog.begin()
+
+    def _open_backlog(self, tables: GraphTables) -> "BacklogTransaction | None":
+        """Return None if no rows are owed or have moved, and no check of this run can owe any."""
+        ledger = read_ledger(self._recorder.folder)
+        if not (ledger and ledger.tables) and not any(check.key.uses_backlog for check in self._plan.selection.checks):
+            return None
+        from ordeq_integrity.backlog.transaction import BacklogTransaction
+
+        return BacklogTransaction(self._recorder, tables, ledger)
+
+    def _list_safeguards(self, tables: GraphTables) -> list[Safeguard]:
+        """Return those that this run needs. The last one records that a save begins, so the others come before it."""
+        selection = self._plan.selection
+        given = (selection, self._recorder, self._sources)
+        safeguards: list[Safeguard] = []
+        if any(check.child.producer for check in selection.checks):
+            safeguards.append(StoredChildren(*given))
+        if selection.restrictions:
+            safeguards.append(Restrictions(*given))
+        safeguards.append(ChangedTables(*given))
+        if self._backlog:
+            from ordeq_integrity.pipeline.safeguards.replayed_parts import ReplayedParts
+
+            safeguards.append(ReplayedParts(*given, self._backlog))
+        return [*safeguards, RepeatedAppends(*given, tables)]
 
     @property
     def run(self) -> Run:
@@ -109,7 +148,7 @@ class Guard:
         """Run a user's node, and return one value for each of its outputs."""
         assert stage.step
         step, node = stage.step, stage.step.node
-        self._stop_unless_passes(self._node_checks.before_node, step)
+        self._ask(self._safeguards, lambda each: each.before_node(step))
         try:
             returned = node.func(
                 *(self._repaired.get(io, value) for io, value in zip(node.inputs, inputs, strict=True))
@@ -124,74 +163,87 @@ class Guard:
             raise
         if step.guards:
             self._recorder.record(Result(name=step.name, status="pass"))
-        self._node_checks.rechecks.after_node(step, values)
+        for safeguard in self._safeguards:
+            safeguard.after_node(step, values)
         made: dict[AnyIO, Any] = dict(zip(node.outputs, values, strict=False))
         if step in self._producers:
             self._returned |= made
         saving = {io: value for io, value in made.items() if io not in stage.held}
-        self._before_save(stage, saving)
+        self._before_save(stage, saving, is_checked=False)
         return values
 
-    def _before_save(self, stage: Stage, saving: Mapping[AnyIO, Any]) -> None:
-        self._stop_unless_passes(self._node_checks.before_save, stage, saving)
-        if stage.step:
-            self._stop_if_raises(self._parts.before_save, stage.step, saving, self._sources)
-        self._stop_if_raises(self._appends.before_save, saving)
+    def _before_save(self, stage: Stage, saving: Mapping[AnyIO, Any], *, is_checked: bool) -> None:
+        self._ask(self._safeguards, lambda each: each.before_save(stage, saving, is_checked=is_checked))
+        if saving or is_checked or not stage.held:
+            self._saving = stage
 
     def after_save(self) -> None:
-        """Run the checks that follow a save. Ordeq has no callback for that, so the next node calls this first."""
-        self._stop_if_raises(self._appends.after_save)
-        self._stop_unless_passes(self._node_checks.after_save)
+        """Run the safeguards that follow a save. Ordeq has no callback for that, so the next node calls this first."""
+        if (stage := self._saving) is not None:
+            self._saving = None
+            self._ask(self._safeguards[::-1], lambda each: each.after_save(stage))
 
-    def _stop_if_raises(self, check: Callable[..., None], *arguments: Any, ended_by: str = "an unsafe save") -> None:
-        if fault := attempt(check, *arguments):
-            if isinstance(fault, MovedOutputError):
-                self._end("refused", error=str(fault))
-                raise DeclarationError(str(fault)) from None
-            self._end("stopped", [ended_by], message := cause_of(fault))
-            raise DeclarationError(message, self.run.results) from fault
-
-    def _stop_unless_passes(self, check: Callable[..., None], *arguments: Any) -> None:
-        before = self.run.results
-        check(*arguments)
-        if self.run.results is not before:
-            changed = [new for new, old in zip(self.run.results, before, strict=True) if new is not old]
-            if any(result.stops for result in changed):
+    def _ask(self, safeguards: Sequence[Safeguard], question: Callable[[Safeguard], list[Result]]) -> None:
+        for safeguard in safeguards:
+            with self._stopped_by("an unsafe save"):
+                results = question(safeguard)
+            if any(result.stops for result in results):
                 self.stop(None)
-            self._log(changed)
+            self._log(results)
+
+    def _stopped_by(self, name: str) -> AbstractContextManager[None]:
+        """End the run if the block raises an error that belongs to no check."""
+
+        def end(error: Exception) -> NoReturn:
+            if isinstance(error, RefusedError):
+                self._end("refused", error=str(error))
+                raise DeclarationError(str(error)) from None
+            self._end("stopped", [name], message := cause_of(error))
+            raise DeclarationError(message, self.run.results) from error
+
+        return on_error(end)
 
     def evaluate(self, stage: Stage) -> None:
         """Load the stage's tables and evaluate its checks together, so that each table is scanned once."""
         children = {check.child for check in stage.checks}
-        tables = dict.fromkeys(table for check in stage.checks for table in check.tables)
-        opened = {table: attempt(self._open, table, stage, is_child=table in children) for table in tables}
-        sources = {table: source for table, source in opened.items() if isinstance(source, Source)}
-        faults = {table: fault for table, fault in opened.items() if isinstance(fault, Exception)}
-        origins = {
-            table: origin_of(table.name, table.io, is_current=not table.producer, listed=source.files)
-            for table, source in sources.items()
-        }
-        checks: dict[PlannedCheck, Check] = {}
-        for planned in stage.checks:
-            if fault := next((faults[table] for table in planned.tables if table in faults), None):
-                self._recorder.store([(with_error(planned.declared, fault), None)])
-            elif check := self._with_tables(planned, sources, origins):
-                self._node_checks.files.add(planned, sources)
-                # A row of a batch may refer to an earlier row of its own table.
-                if planned.child in planned.parents and planned.child.io in stage.held:
-                    check = replace(check, parents=[*check.parents, *earlier_rows(planned.child, self._graph)])
-                checks[planned] = check
-        evaluation = evaluate(list(checks.values()), self._recorder, None if faults else self._backlog)
+        sources, faults = {}, Faults[CheckedTable]()
+        for table in dict.fromkeys(table for check in stage.checks for table in check.tables):
+            with faults.of(table):
+                sources[table] = self._open(table, stage, is_child=table in children)
+        checks = self._checks_of(stage, sources, faults)
+        for safeguard in self._safeguards:
+            safeguard.before_checks(stage, checks, sources)
+        evaluation = evaluate(list(checks.values()), self._recorder, None if faults else self._backlog, is_stage=True)
         for table, source in sources.items():
             self._sources[table] = after = evaluation.tables.get(source, source)
             if after is not source:
                 self._repaired |= {table.io: after.native} | {copy: after.adapter.copy() for copy in table.copies}
-        self._node_checks.rechecks.add(stage, checks, sources, self._sources)
+        for safeguard in self._safeguards:
+            safeguard.after_checks(stage, checks, sources)
         # Stop here, not at the gate: Ordeq raises at the first IO that fails, so other orphans would not be saved.
         has_own_output = any(check.name in self._plan.own_outputs for check in stage.checks)
         if any(result.status == "error" or (result.stops and has_own_output) for result in self.run.results):
             self._save_to_own_outputs(stage)
-            self.stop(next(iter([*faults.values(), *evaluation.faults]), None))
+            self.stop(next(iter([*faults.values(), *evaluation.measured.faults.values()]), None))
+
+    def _checks_of(
+        self, stage: Stage, sources: Mapping[CheckedTable, Source], faults: Faults[CheckedTable]
+    ) -> dict[PlannedCheck, Check]:
+        """Give the stage's checks their loaded tables. Record an error for those whose tables could not be loaded."""
+        origins = {
+            table: origin_of(table.name, table.io, is_current=not table.producer, listed=source.files)
+            for table, source in sources.items()
+        }
+        checks = {}
+        for planned in stage.checks:
+            if fault := next((faults[table] for table in planned.tables if table in faults), None):
+                self._recorder.store([Outcome(with_error(Result.of(planned.declared), fault))])
+            elif check := self._with_tables(planned, sources, origins):
+                # A row of a batch may refer to an earlier row of its own table.
+                if planned.child in planned.parents and planned.child.io in stage.held:
+                    check = replace(check, parents=[*check.parents, *earlier_rows(planned.child, self._graph)])
+                checks[planned] = check
+        return checks
 
     def _open(self, table: CheckedTable, stage: Stage, *, is_child: bool) -> Source:
         io, earlier = table.io, self._sources.get(table)
@@ -221,14 +273,14 @@ class Guard:
         if not variant and (options := self._plan.row_options.get(planned.child)):
             rule = replace(rule, **options)
         own = self._plan.own_outputs.get(declared.name)
-        its_origins = [origins[each] for each in (planned.child, *planned.parents)]
-        declared = replace(declared, orphans_path=own.location if own else None, origins=its_origins)
         check = Check(
             rule,
             sources[planned.child],
             [sources[each] for each in planned.parents],
             declared,
+            origins=[origins[each] for each in (planned.child, *planned.parents)],
             saves_orphans=not own,
+            orphans_path=own.location if own else None,
             parents_own_check=self._check_on(planned.parents[0]) if rule.on_orphans == "unknown" else None,
         )
         return for_another_frame(check) if variant else check
@@ -238,7 +290,7 @@ class Guard:
         return next((check.name for check in checks if check.child is table and check.declared.nulls == "fail"), None)
 
     def result_of(self, name: str) -> Result:
-        return next(result for result in self.run.results if result.name == name)
+        return self._recorder.result_of(name)
 
     def orphans_of(self, check: PlannedCheck, inputs: Mapping[CheckedTable, Any]) -> Any:
         """Return the output of the node `check_NAME`, which Ordeq then saves."""
@@ -255,8 +307,9 @@ class Guard:
     def _save_to_own_outputs(self, stage: Stage) -> None:
         for name in dict.fromkeys(check.name for check in stage.checks):
             own, orphans = self._plan.own_outputs.get(name), self.result_of(name).orphans
-            if own and orphans is not None and (fault := attempt(own.save, orphans)):
-                self.not_saved(name, fault)
+            if own and orphans is not None:
+                with on_error(partial(self.not_saved, name)):
+                    own.save(orphans)
 
     def not_saved(self, name: str, fault: BaseException) -> None:
         result = replace(self.result_of(name), orphans_path=None)
@@ -275,8 +328,7 @@ class Guard:
         children = {check.child.io for check in stage.checks}
         repaired = children & self._repaired.keys()
         saving = {io: self._repaired[io] if io in repaired else self._returned[io] for io in stage.held}
-        self._stop_unless_passes(self._node_checks.before_gate, stage, self._sources)
-        self._before_save(stage, saving)
+        self._before_save(stage, saving, is_checked=True)
         for io in stage.reloaded:
             if isinstance(io, Input):
                 io.unpersist()
@@ -287,12 +339,16 @@ class Guard:
 
     def finish(self) -> list[Result]:
         self._log([result for result in self.run.results if result.status == "skipped"])
-        if fault := attempt(self._backlog.commit):
-            message = f"the outputs are saved, but the backlog was not updated: {cause_of(fault)}. Run this again"
-            self._end("crashed", ["the backlog"], message)
-            raise DeclarationError(message, self.run.results) from fault
+        if self._backlog:
+            with on_error(self._crash_in_commit):
+                self._backlog.commit()
         self._recorder.begin_saving([each.table for each in self.run.outputs], write_now=False)
         return self._end().results
+
+    def _crash_in_commit(self, error: Exception) -> NoReturn:
+        message = f"the outputs are saved, but the backlog was not updated: {cause_of(error)}. Run this again"
+        self._end("crashed", ["the backlog"], message)
+        raise DeclarationError(message, self.run.results) from error
 
     def stop(self, cause: BaseException | None) -> NoReturn:
         """End the run, and raise the error that its results call for."""
@@ -305,7 +361,9 @@ class Guard:
         """Record how the run ended, unless that is recorded already."""
         if self.run.ending == "unfinished":
             self._recorder.end(ending, ended_by, error)
-            attempt(self._backlog.close)
+            if self._backlog:
+                with ignoring_errors():
+                    self._backlog.close()
             if self.run.overwritten_partitions:
                 logger.warning("%s", describe_overwritten(self.run))
             self._report()

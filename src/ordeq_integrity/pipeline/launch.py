@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Self
 
 from ordeq_integrity.runs import Run
-from ordeq_integrity.store.decoding import decode, encode
 from ordeq_integrity.store.disk import replacing
+from ordeq_integrity.store.state import decode, encode
 
 SETTING = "ORDEQ_INTEGRITY_LAUNCH"
 

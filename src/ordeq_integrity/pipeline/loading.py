@@ -10,7 +10,7 @@ from typing import Any
 
 from ordeq import Input
 
-from ordeq_integrity.errors import DeclarationError, attempt, reading_table
+from ordeq_integrity.errors import DeclarationError, ignoring_errors, reading_table
 from ordeq_integrity.files.parquet_files import parquet_files
 from ordeq_integrity.identity.ordeq_private import AnyIO, is_in_memory, load_options_of, own_fields
 from ordeq_integrity.identity.stored_table import StoredTable
@@ -43,13 +43,21 @@ def load_with_files(name: str, io: AnyIO) -> Source:
     # A cached frame may come from other files than those that the IO has now.
     before = None if getattr(io, "is_persisted", True) else parquet_files(io, options)
     source = load_source(name, io)
-    if before is None or isinstance(attempt(pinned_schema, source.native), Exception):
+    if before is None or not pin_files(source):
         return source
     after, loaded_by = parquet_files(io, options), repr((type(io), own_fields(io), options))
     # If an option prints as its memory address, a change to it could not be detected.
     if not after or list(after.fingerprints.items()) != list(before.fingerprints.items()) or " at 0x" in loaded_by:
         return source
     return replace(source, files=ChildFiles(source.native, after, loaded_by, listed_ns))
+
+
+def pin_files(source: Source) -> bool:
+    """Make a lazy Polars frame keep the files that it has now. Return False if it cannot be read."""
+    with ignoring_errors():
+        pinned_schema(source.native)
+        return True
+    return False
 
 
 def _load_with_hooks_once(io: Input[Any]) -> Any:

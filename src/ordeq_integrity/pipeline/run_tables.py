@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ordeq import View
 
 from ordeq_integrity.backlog.ledger import Cause, OutputRecord
-from ordeq_integrity.backlog.matching import TableUse, node_label
+from ordeq_integrity.backlog.matching import TableUse
 from ordeq_integrity.declare.foreign_key import module_name
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.partition import Partition, series_of
@@ -24,6 +24,7 @@ from ordeq_integrity.planning.naming import Variable
 from ordeq_integrity.planning.selection import Selection
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck
 from ordeq_integrity.runs import RunOutput
+from ordeq_integrity.store.legacy.ledger import output_names_of_version_1
 
 # Stands for the output of a table whose rows reach none.
 _NO_OUTPUT = OutputRecord(table=TableId(node=NodeId("none")), mode="unknown")
@@ -98,8 +99,6 @@ class GraphTables:
         is_saved = producer is not None and self._graph.is_published(io)
         reached = [_Destination(producer, io)] if producer and is_saved else self._first_destinations(readers)
         downstream = self._graph.made_from([*readers, *filter(None, [producer])]) if checks else set()
-        # The empty name stands for a run that saved nothing.
-        nodes = ["", *map(self._node_name, downstream)] if checks else []
         variables = map(self._variable, [*(check.key.child for check in checks), io])
         table = replace(
             StoredTable(io).identify(self._partition),
@@ -112,7 +111,9 @@ class GraphTables:
             series=series_of(self._partition),
             checks=tuple(sorted(self._masked(f"{check.declared.module}:{check.name}") for check in checks)),
             outputs={self._names[each]: self._record(each) for each in reached} or {name: _NO_OUTPUT},
-            nodes=frozenset(node_label(node, makes_table=made) for node in nodes for made in {False, is_saved}),
+            older_names=output_names_of_version_1(map(self._node_name, downstream), is_saved=is_saved)
+            if checks
+            else frozenset(),
             partition_columns={
                 self._names[each]: StoredTable(each.io).shared_parts(self._partition)
                 for each in self._destinations

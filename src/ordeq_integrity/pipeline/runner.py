@@ -154,7 +154,7 @@ def _plan(
         selection = select(runnables, checks, lambda: stored_foreign_keys(settings.folder), **options)
         # Under `ordeq-integrity run`, the command itself requires that at least one run in the program is checked.
         if not (selection.checks or selection.check_nodes or selection.restrictions or allow_unchecked or launch):
-            raise DeclarationError(unchecked([result.name for result in selection.blanks], "allow_unchecked=True"))
+            raise DeclarationError(unchecked([result.name for result in selection.unevaluated], "allow_unchecked=True"))
         rows = row_options(selection.checks)
         if selection.graph.saves:
             refuse_unsafe_backlog(selection.checks, settings.folder, settings.partition)

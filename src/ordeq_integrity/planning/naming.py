@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 
 from ordeq import View
 
-from ordeq_integrity.declare.describe import blank_result
+from ordeq_integrity.declare.declaration import Declaration, declaration_of
 from ordeq_integrity.declare.foreign_key import ForeignKey
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.planning.same_data import point_alike
-from ordeq_integrity.result import Result
 
 # Large packages that hold none of the user's variables. Searching them would take most of a small run's time.
 _LIBRARIES = {
@@ -72,30 +71,31 @@ def _assigned_in_loops(source: str) -> set[str]:
     return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
-def blank_results(
+def declarations_of(
     keys: Sequence[ForeignKey], stored: Mapping[ForeignKey, str], variables: Variables
-) -> dict[ForeignKey, Result]:
-    """Return each key's result before evaluation, with the user's names for the key and its tables."""
-    blanks: dict[ForeignKey, Result] = {}
-    taken: dict[str, Result] = {}
+) -> dict[ForeignKey, Declaration]:
+    """Return each key's declaration, with the user's names for the key and its tables."""
+    declarations: dict[ForeignKey, Declaration] = {}
+    taken: dict[str, Declaration] = {}
     for key in keys:
         child, *parents = map(variables.table_name, (key.child, *key.parents))
         to_itself = any(_is_same_table(parent, key.child) for parent in key.parents)
-        blank = blank_result(key, child, parents, refers_to_itself=to_itself)
+        declared = declaration_of(key, child, parents, refers_to_itself=to_itself)
         variable, home = variables.of(key), variables.of(key.child)
-        blanks[key] = blank = replace(
-            blank,
-            name=key.name or (variable.name if variable else blank.name),
+        declarations[key] = declared = replace(
+            declared,
+            name=key.name or (variable.name if variable else declared.name),
             module=None if key in stored else key.declared_in,
             catalog=stored.get(key) or (home.module if home else None),
             stored=key in stored,
         )
         # Some file systems ignore case.
-        if (first := taken.setdefault(blank.name.casefold(), blank)) is not blank:
+        if (first := taken.setdefault(declared.name.casefold(), declared)) is not declared:
             raise DeclarationError(
-                f"two checks are named {blank.name}: {first.relationship} and {blank.relationship}; give one a name="
+                f"two checks are named {declared.name}: {first.relationship} and {declared.relationship}; "
+                "give one a name="
             )
-    return blanks
+    return declarations
 
 
 def _is_same_table(one: Any, other: Any) -> bool:

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from ordeq import View
 
+from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.planning.graph import Graph, Step
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck
-from ordeq_integrity.result import Result
 
 
 class Needs:
@@ -86,7 +86,7 @@ class Needs:
                 unrepaired += readers - set(unrepaired)
 
 
-def unprotected(declared: Result, readers: Iterable[Step], table: CheckedTable) -> DeclarationError:
+def unprotected(declared: Declaration, readers: Iterable[Step], table: CheckedTable) -> DeclarationError:
     return DeclarationError(
         f"{declared.name}: {min(step.name for step in readers)} loads {table.name} in another way than the declared IO "
         f"does, so on_orphans={declared.on_orphans!r} cannot protect it. Use the same IO object in both. "

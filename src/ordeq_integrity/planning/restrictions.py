@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.declare.foreign_key import ForeignKey
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.planning.graph import Graph
 from ordeq_integrity.planning.same_data import point_alike
-from ordeq_integrity.result import Result
 
 
 @dataclass(frozen=True, eq=False)
 class Restriction:
     key: ForeignKey
-    declared: Result
+    declared: Declaration
     # The key's tables, with the swaps of `io=` applied.
     child: AnyIO
     parents: Sequence[AnyIO]
@@ -24,7 +24,9 @@ class Restriction:
     place: int
 
 
-def restrictions_of(key: ForeignKey, declared: Result, tables: Sequence[AnyIO], graph: Graph) -> Iterator[Restriction]:
+def restrictions_of(
+    key: ForeignKey, declared: Declaration, tables: Sequence[AnyIO], graph: Graph
+) -> Iterator[Restriction]:
     """Yield a restriction for each parent that the run saves. `tables` are the child, then the parents."""
     child, *parents = tables
     for place, parent in enumerate(parents):

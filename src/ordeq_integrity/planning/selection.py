@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
@@ -10,12 +11,13 @@ from typing import Any
 
 from ordeq import Input, Node, Output, View
 
+from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.declare.foreign_key import Declared, ForeignKey
-from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.ordeq_private import AnyIO, AnyNode
 from ordeq_integrity.planning.collect import collect
 from ordeq_integrity.planning.graph import Graph, Step
-from ordeq_integrity.planning.naming import Variables, blank_results
+from ordeq_integrity.planning.naming import Variables, declarations_of
 from ordeq_integrity.planning.needs import unprotected
 from ordeq_integrity.planning.order import Stage
 from ordeq_integrity.planning.resolve import nodes_in, resolve, swaps_for, with_views
@@ -36,7 +38,7 @@ class Selection:
     graph: Graph
     stages: Sequence[Stage]
     # The result of every declared key before evaluation, in order.
-    blanks: list[Result]
+    unevaluated: list[Result]
     variables: Variables
     # The runnables' nodes, as the user wrote them.
     as_written: Sequence[AnyNode]
@@ -89,19 +91,22 @@ def select(
     graph = Graph(steps.all, save)
     as_written = nodes_in(runnables)
     variables = Variables([*keys, *declared, *graph.readers, *graph.writers, *as_written], collected.modules)
-    blanks = blank_results(keys, stored, variables)
+    declarations = declarations_of(keys, stored, variables)
     repaired = [table for key in active if key.repairs for table in (key.child, *key.parents)]
     tables = TableFinder(graph, {steps.ios_for(table)[0] for table in repaired})
-    planned = [check for key in active for check in _planned(key, blanks[key], steps, tables)]
+    planned = [check for key in active for check in _planned(key, declarations[key], steps, tables)]
     _refuse_shared_outputs(planned, graph)
     unevaluated = [
-        replace(blank, hints=[_NOT_REACHED if key in active else _NOT_USED]) for key, blank in blanks.items()
+        Result.of(declaration, hints=[_NOT_REACHED if key in active else _NOT_USED])
+        for key, declaration in declarations.items()
     ]
     restrictions = [
         each
         for key in keys
         if key.on_delete == "restrict"
-        for each in restrictions_of(key, blanks[key], [steps.ios_for(io)[0] for io in (key.child, *key.parents)], graph)
+        for each in restrictions_of(
+            key, declarations[key], [steps.ios_for(io)[0] for io in (key.child, *key.parents)], graph
+        )
     ]
     stages = schedule(graph, planned)
     return Selection(
@@ -109,18 +114,18 @@ def select(
     )
 
 
-def _planned(key: ForeignKey, blank: Result, steps: "_Steps", tables: TableFinder) -> Iterator[PlannedCheck]:
+def _planned(key: ForeignKey, declaration: Declaration, steps: "_Steps", tables: TableFinder) -> Iterator[PlannedCheck]:
     """Yield the check on its declared tables, then one for each other way in which a node loads one of them."""
-    named = zip((key.child, *key.parents), (blank.child, *blank.parents), strict=True)
+    named = zip((key.child, *key.parents), (declaration.child, *declaration.parents), strict=True)
     found = [tables.find(steps.ios_for(table), name) for table, name in named]
     orphans = key.orphans and steps.io_of(key.orphans)
-    yield PlannedCheck(key, blank, found[0], found[1:], orphans, declared_child=steps.ios_for(key.child)[0])
+    yield PlannedCheck(key, declaration, found[0], found[1:], orphans, declared_child=steps.ios_for(key.child)[0])
     for table in dict.fromkeys(found):
         for variant in tables.variants[table]:
             if key.repairs and not (table.producer and table is found[0]):
-                raise unprotected(blank, variant.readers, table)
+                raise unprotected(declaration, variant.readers, table)
             child, *parents = (variant if each is table else each for each in found)
-            renamed = replace(blank, child=child.name, parents=[parent.name for parent in parents])
+            renamed = replace(declaration, child=child.name, parents=[parent.name for parent in parents])
             yield PlannedCheck(key, renamed, child, parents, orphans, variant)
 
 
@@ -128,11 +133,18 @@ def _refuse_equal_ios(ios: Sequence[AnyIO]) -> None:
     """Raise if IOs cannot be told apart as dict keys. Before Ordeq 1.4.2, they are compared by their fields."""
     first: dict[AnyIO, AnyIO] = {}
     for io in ios:
-        if attempt(first.setdefault, io, io) is not io:
+        if not (_is_hashable(io) and first.setdefault(io, io) is io):
             raise DeclarationError(
                 f"this version of Ordeq cannot tell two {type(io).__name__} objects apart, so a check could miss one "
                 "of them. Upgrade to Ordeq 1.4.2, or use one hashable IO object for each table"
             )
+
+
+def _is_hashable(io: AnyIO) -> bool:
+    with suppress(TypeError):
+        hash(io)
+        return True
+    return False
 
 
 class _Steps:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from ordeq import Input
 
+from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.declare.foreign_key import ForeignKey
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.planning.graph import Graph, Step
 from ordeq_integrity.planning.same_data import load_alike, point_alike
-from ordeq_integrity.result import Result
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class PlannedCheck:
     """A foreign key that applies to this run, with its tables as they are in the graph."""
 
     key: ForeignKey
-    declared: Result
+    declared: Declaration
     child: CheckedTable
     parents: Sequence[CheckedTable]
     orphans: AnyIO | None

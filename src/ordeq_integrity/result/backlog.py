@@ -1,10 +1,9 @@
 """The lines of a message about the rows that a check owes, and what to do about them."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from ordeq_integrity.result.fields import ResultFields
+from ordeq_integrity.result.fields import OwedItem, ResultFields
 from ordeq_integrity.text import MOST_LISTED, amount, command_line, counted, grouped, shown, some
 
 
@@ -47,14 +46,11 @@ def received_rows(result: ResultFields) -> Iterator[str]:
         yield f"{counted(result.removed_count, 'owed row')} no longer in {result.child}, and so no longer owed"
 
 
-def next_step(check: str, owed: Mapping[str, Any], out: Sequence[str] = ()) -> str | None:
+def next_step(check: str, owed: OwedItem, out: Sequence[str] = ()) -> str | None:
     """Say how one partition's owed rows can be delivered. Return None if they only wait for their parents.
 
     `owed` is an item of `Result.backlog`. `out` is the `--out` option to add to the commands in the advice.
     """
-    if "rerun" not in owed:
-        # The result is from version 0.2, which did not record whether a rerun is safe.
-        return None
     partition = ["--partition", owed["partition"]] if owed["partition"] else []
     drop = command_line("backlog", "--drop", *partition, *out, check=check)
     if owed["overdue_rows"]:
@@ -71,15 +67,15 @@ def next_step(check: str, owed: Mapping[str, Any], out: Sequence[str] = ()) -> s
     return _for_ready_rows(owed) if owed["ready_rows"] else None
 
 
-def _after_failed_run(owed: Mapping[str, Any], out: Sequence[str]) -> str:
+def _after_failed_run(owed: OwedItem, out: Sequence[str]) -> str:
     again = f"run {owed['rerun']} again" if owed["rerun"] else "load those rows again"
-    if outputs := _appending(owed):
+    if outputs := owed["appending_outputs"]:
         listing = command_line("backlog", "--ready", *out)
         again = f"{outputs[0]} appends, so {again} only if `{listing}` lists it, or with --safe-to-rerun"
     return f"the rows of {_partition(owed)} wait for a run that has not succeeded: {again}"
 
 
-def _for_ready_rows(owed: Mapping[str, Any]) -> str:
+def _for_ready_rows(owed: OwedItem) -> str:
     ready = owed["ready_rows"]
     found = f"{counted(ready, 'row')} of {_partition(owed)} now {'has' if ready == 1 else 'have'} a parent"
     if owed["will_replay"]:
@@ -88,7 +84,7 @@ def _for_ready_rows(owed: Mapping[str, Any]) -> str:
         found += f", but cannot be replayed ({obstacle})"
     if not owed["partition"]:
         return f"{found}: load those rows again"
-    if outputs := _appending(owed):
+    if outputs := owed["appending_outputs"]:
         options = shlex.join(word for name in outputs for word in ("--safe-to-rerun", name))
         return (
             f"{found}. A plain rerun is not safe, because {outputs[0]} appends. Delete the rows that this partition "
@@ -97,10 +93,5 @@ def _for_ready_rows(owed: Mapping[str, Any]) -> str:
     return f"{found}: run that partition again"
 
 
-def _appending(owed: Mapping[str, Any]) -> list[str]:
-    # A result of version 0.3 does not tell appends from merges.
-    return list(owed.get("appending_outputs", owed["accumulating_outputs"]))
-
-
-def _partition(owed: Mapping[str, Any]) -> str:
+def _partition(owed: OwedItem) -> str:
     return str(owed["partition"] or "runs with no partition")

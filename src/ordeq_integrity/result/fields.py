@@ -1,13 +1,17 @@
 """The fields of a result, and their JSON form. `docs/reference.md` describes each field."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, Field, dataclass, field, fields
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypedDict
 
-from ordeq_integrity.text import grouped
+import msgspec
+
+from ordeq_integrity.declare.declaration import Declaration
+from ordeq_integrity.identity.partition import partition_from_text
 
 Status = Literal["pass", "warn", "fail", "error", "skipped"]
 # One value of a key: each of its columns, with that column's value.
@@ -24,35 +28,40 @@ PENDING = "pending"
 KNOWN = "known"
 
 
+class OwedItem(TypedDict):
+    """What a check owes for one partition, in its JSON form."""
+
+    partition: str | None
+    rows: int
+    # The sum of the check's `measure`, if it is known, and the time when the oldest row was first owed.
+    measure: str | None
+    since: str
+    # The rows that had a parent when a run last checked them.
+    ready_rows: int
+    # Pending rows that are past their grace period, and a few of their keys.
+    overdue_rows: int
+    overdue_keys: list[list[str]]
+    # False if the rows wait for a successful run of the partition `rerun`.
+    ended_well: bool
+    # The partition to run again, if that is safe and would help.
+    rerun: str | None
+    # Whether replay will deliver the ready rows. If something prevents that, `obstacle` says what.
+    will_replay: bool
+    obstacle: str | None
+    # True if all of them wait for parent rows that were themselves set aside.
+    follows_parent: bool
+    # The outputs that lack the rows. Then those that append or merge, and those that a rerun would append to again.
+    outputs: list[str]
+    accumulating_outputs: list[str]
+    appending_outputs: list[str]
+
+
 # The methods are generated for `Result` only, because generating them twice slows the start of every program.
 @dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
-class ResultFields:
+class ResultFields(Declaration):
     """The data of a `Result`. It is a separate class so that `Result` can import the modules that format it."""
 
-    # -- The declaration
-    name: str
-    description: str | None = None
-    owner: str | None = None
-    module: str | None = None
-    catalog: str | None = None
-    stored: bool = False
-    child: str = ""
-    parents: list[str] = field(default_factory=list)
-    # Empty for a user's own check node.
-    on: list[str] = field(default_factory=list)
-    parent_on: list[str] = field(default_factory=list)
-    rule: str = ""
-    fingerprint: str = ""
-    # Older stored results lack the next two fields. The defaults are what applied to them.
-    nulls: str = "allow"
-    duplicate_parents: str = "warn"
-    on_orphans: str = "fail"
-    max_orphan_count: int | None = None
-    max_orphan_percent: float | None = None
-    min_child_count: int | None = None
-    max_child_count: int | None = None
-    measure: str | None = None
-    known_path: Location | None = None
+    # -- The tables
     # One dict for each table, the child first, with `table`, `location` and `modified_at` (None if unknown).
     origins: list[dict[str, Any]] = field(default_factory=list)
 
@@ -103,8 +112,7 @@ class ResultFields:
 
     # -- The backlog
     backlog_count: int = 0
-    # One dict for each partition that is owed rows, with the fields of `backlog.summary.Owed`.
-    backlog: list[dict[str, Any]] = field(default_factory=list)
+    backlog: list[OwedItem] = field(default_factory=list)
     backlog_measure: Decimal | None = None
     exceeds_max_wait: bool = False
     exceeds_max_owed: bool = False
@@ -136,11 +144,11 @@ class ResultFields:
     repaired_child: Any = field(default=None, repr=False, compare=False)
     repaired_parent: Any = field(default=None, repr=False, compare=False)
 
-    @property
-    def relationship(self) -> str:
-        """Text such as `orders.product_id -> dim_product.product_id`."""
-        targets = " or ".join(f"{parent}.{grouped(self.parent_on)}" for parent in self.parents)
-        return f"{self.child}.{grouped(self.on)} -> {targets}" if self.on else ""
+    @classmethod
+    def of(cls, declared: Declaration, status: Status = "skipped", **facts: Any) -> Self:
+        values = {item.name: getattr(declared, item.name) for item in fields(Declaration)}
+        values.update(facts, status=status)
+        return cls(**values)
 
     @property
     def stops(self) -> bool:
@@ -157,17 +165,39 @@ class ResultFields:
     def from_dict(cls, data: dict[str, Any]) -> Self:
         """Build a result from `to_dict`'s output. Key values stay in their JSON form. Unknown fields are ignored."""
         restored: dict[str, Any] = {
-            "checked_at": datetime.fromisoformat(data["checked_at"]),
             "orphans_path": data["orphans_path"] and _location(data["orphans_path"]),
-            "known_path": data.get("known_path") and _location(data["known_path"]),
-            **{
-                name: Decimal(data[name])
-                for name in ("orphan_measure", "total_measure", "backlog_measure")
-                if isinstance(data.get(name), str)
-            },
-            "other_paths": [_location(other) for other in data["other_paths"]],
+            "other_paths": list(map(_location, data["other_paths"])),
+            "known_path": data.get("known_path") and Path(data["known_path"]),
+            "orphan_measure": _sum(data.get("orphan_measure")),
+            "total_measure": _sum(data.get("total_measure")),
         }
-        return cls(**{item.name: data[item.name] for item in fields(cls) if item.name in data} | restored)
+        return cls(**validated_fields(ResultFields, data, left_out=tuple(restored)), **restored)
+
+
+def validated_fields(record: type, data: dict[str, Any], left_out: tuple[str, ...]) -> dict[str, Any]:
+    """Convert `data` to the fields of a dataclass. The caller converts `left_out`, whose types msgspec cannot read."""
+    converted = msgspec.convert(data, _struct_like(record, left_out), dec_hook=partition_from_text)
+    return msgspec.structs.asdict(converted)
+
+
+@cache
+def _struct_like(record: type, left_out: tuple[str, ...]) -> type[msgspec.Struct]:
+    listed = [
+        (each.name, each.type, _default_of(each))
+        for each in fields(record)
+        if each.compare and each.name not in left_out
+    ]
+    return msgspec.defstruct(record.__name__, listed, kw_only=True)
+
+
+def _default_of(item: Field[Any]) -> Any:
+    if item.default_factory is not MISSING:
+        return msgspec.field(default_factory=item.default_factory)
+    return msgspec.NODEFAULT if item.default is MISSING else item.default
+
+
+def _sum(value: object) -> float | Decimal | None:
+    return Decimal(value) if isinstance(value, str) else msgspec.convert(value, int | float | None)
 
 
 def as_decimal(total: float | Decimal | None) -> Decimal | None:

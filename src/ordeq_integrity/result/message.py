@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
+from ordeq_integrity.declare.declaration import limit_in_words
 from ordeq_integrity.result.backlog import backlog_lines, exceeded_limit, owed_rows, received_rows
 from ordeq_integrity.result.fields import NO_SUCH_KEY, NOT_VALID, NULL_KEY, SET_ASIDE, Key, Location, ResultFields
 from ordeq_integrity.text import MOST_LISTED, amount, counted, percent, printable, shown_key, some
@@ -84,11 +85,6 @@ def _saved_files(result: ResultFields) -> Iterator[str]:
     if result.orphans_path and result.reasons:
         yield f"rows saved to {short_path(result.orphans_path)}"
     yield from (f"parent rows saved to {short_path(path)}" for path in result.other_paths)
-
-
-def limit_in_words(max_count: int | None, max_percent: float | None) -> str:
-    rows = [] if max_count is None else [counted(max_count, "row")]
-    return " and ".join(rows + ([] if max_percent is None else [percent(float(max_percent))]))
 
 
 def short_path(place: Location) -> str:

@@ -12,10 +12,10 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.pipeline.catalogs import Catalog
 from ordeq_integrity.server.errors import ApiError, invalid
 from ordeq_integrity.store.database import reading, writing
-from ordeq_integrity.store.decoding import timestamp
-from ordeq_integrity.store.folder import KINDS_OF_ROWS, ORPHAN_KEYS, ResultsFolder, check_file, in_run
+from ordeq_integrity.store.folder import KEYS, KINDS_OF_ROWS, ResultsFolder, check_file, in_run
 from ordeq_integrity.store.history import page_of_results
 from ordeq_integrity.store.run_files import run_ids
+from ordeq_integrity.store.state import timestamp
 from ordeq_integrity.store.stored_checks import (
     Definition,
     StoredCheck,
@@ -149,7 +149,7 @@ class Asset:
             database.execute("DELETE FROM checks WHERE id = ?", [number])
         rows = [f"{kind}/{check_id}.csv" for kind in KINDS_OF_ROWS]
         rows_in_runs = [in_run(run_id, name) for run_id in run_ids(self.folder) for name in rows]
-        self.folder.files.delete_files([check_file(ORPHAN_KEYS, check_id), *rows, *rows_in_runs])
+        self.folder.files.delete_files([check_file(KEYS, check_id), *rows, *rows_in_runs])
 
     def _validate(self, check: StoredCheck) -> None:
         try:

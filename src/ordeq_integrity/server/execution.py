@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ordeq_integrity.declare.describe import blank_result
+from ordeq_integrity.declare.declaration import declaration_of
 from ordeq_integrity.declare.rule import Rule
 from ordeq_integrity.measure.source import Check
 from ordeq_integrity.pipeline.catalogs import Catalog
@@ -20,13 +20,15 @@ from ordeq_integrity.text import cause_of
 def execute(check: StoredCheck, asset: Asset) -> Result:
     paths = (check.definition.child_table_path, check.definition.parent_table_path)
     rule, names = Rule(name=check.id, **check.definition.rule_options()), [path.rpartition(".")[2] for path in paths]
-    blank = replace(blank_result(rule, names[0], names[1:], refers_to_itself=False), catalog=check.catalog, stored=True)
+    declared = replace(
+        declaration_of(rule, names[0], names[1:], refers_to_itself=False), catalog=check.catalog, stored=True
+    )
 
     def load() -> Check:
         child, parent = (load_source(name, asset.catalog.find(path)) for name, path in zip(names, paths, strict=True))
-        return Check(rule, child, [parent], blank)
+        return Check(rule, child, [parent], declared)
 
-    return evaluate_alone(load, Recorder(asset.folder, Run.new(kind="server", results=[blank])))
+    return evaluate_alone(load, Recorder(asset.folder, Run.new(kind="server", results=[Result.of(declared)])))
 
 
 def refuse_unknown_names(definition: Definition, catalog: Catalog) -> None:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.store.decoding import timestamp
 from ordeq_integrity.store.folder import API_KEYS, ResultsFolder
-from ordeq_integrity.store.state import StateFile
-from ordeq_integrity.store.upgrade import read_state, upgrade
+from ordeq_integrity.store.legacy.upgrade import read_state, upgrade
+from ordeq_integrity.store.state import StateFile, timestamp
 
 KeyScope = Literal["read-only", "read-write", "admin"]
 

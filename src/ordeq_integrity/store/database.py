@@ -11,25 +11,13 @@ from dataclasses import dataclass, field
 
 from ordeq_integrity.store import new_results
 from ordeq_integrity.store.folder import HISTORY, ResultsFolder
+from ordeq_integrity.store.legacy.history import MIGRATIONS, MOVED_TABLES, has_moved_tables
 
 _APPLICATION_ID = 0x4F524449
 # In a bucket, a reader that finds more files of new results than this uploads the history with them merged in.
 _MOST_UNMERGED_FILES = 50
 
 VERSION = 4
-_CHECKS_OF_VERSION_3 = """(
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    name TEXT NOT NULL,
-    catalog TEXT,
-    created_at TEXT NOT NULL,
-    result_count INTEGER NOT NULL DEFAULT 0,
-    latest_result INTEGER,
-    key_columns TEXT,
-    keys_capped INTEGER NOT NULL DEFAULT 0,
-    module TEXT,
-    UNIQUE (name, module)
-)"""
-_MERGED_FILES = "CREATE TABLE merged_files (name TEXT PRIMARY KEY)"
 _SCHEMA = (
     """CREATE TABLE checks (
         id INTEGER PRIMARY KEY,
@@ -49,27 +37,8 @@ _SCHEMA = (
         result TEXT NOT NULL
     )""",
     "CREATE INDEX results_of_check ON results (check_id, id)",
-    _MERGED_FILES,
+    "CREATE TABLE merged_files (name TEXT PRIMARY KEY)",
 )
-# Each step migrates a database from that version to the next. Never change a released step.
-_MIGRATIONS = {
-    2: (
-        f"CREATE TABLE new_checks {_CHECKS_OF_VERSION_3}",
-        # The id of a deleted check is never used again.
-        "INSERT INTO sqlite_sequence SELECT 'new_checks', seq FROM sqlite_sequence WHERE name = 'checks'",
-        """INSERT INTO new_checks SELECT checks.id, name, catalog, created_at, result_count, latest_result,
-            CASE WHEN keys_fingerprint = json_extract(result, '$.fingerprint')
-                THEN json_array(json_extract(result, '$.on'), json_extract(result, '$.parent_on')) END,
-            keys_capped, NULL
-        FROM checks LEFT JOIN results ON results.id = latest_result""",
-        "DROP TABLE checks",
-        "ALTER TABLE new_checks RENAME TO checks",
-        "ALTER TABLE orphan_keys ADD COLUMN gone_at TEXT",
-    ),
-    3: (_MERGED_FILES,),
-}
-# Tables of versions 2 and 3 whose data is now in state files. They are dropped after those files are written.
-_MOVED_TABLES = ("orphan_keys", "stored_checks", "api_keys")
 
 
 class HistoryError(OSError):
@@ -156,12 +125,8 @@ def upgrading(folder: ResultsFolder) -> Iterator[sqlite3.Connection]:
     """Open a transaction in which the caller saves the data of the moved tables. The commit drops those tables."""
     with _transaction(folder) as database:
         yield database
-        for table in _MOVED_TABLES:
+        for table in MOVED_TABLES:
             database.execute(f"DROP TABLE IF EXISTS {table}")
-
-
-def has_moved_tables(database: sqlite3.Connection) -> bool:
-    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", _MOVED_TABLES[:1]).fetchone())
 
 
 @contextmanager
@@ -192,7 +157,7 @@ def _version(database: sqlite3.Connection) -> int:
     if version > VERSION:
         raise ValueError(f"it has version {version}, from a newer ordeq-integrity; upgrade to use it")
     is_ours = database.execute("PRAGMA application_id").fetchone()[0] == _APPLICATION_ID
-    if not (is_ours and version >= min(_MIGRATIONS)) and (
+    if not (is_ours and version >= min(MIGRATIONS)) and (
         version or database.execute("SELECT 1 FROM sqlite_master").fetchone()
     ):
         raise ValueError("it is another program's database")
@@ -202,7 +167,7 @@ def _version(database: sqlite3.Connection) -> int:
 def _migrate(database: sqlite3.Connection) -> None:
     if (version := _version(database)) == VERSION:
         return
-    steps = [_MIGRATIONS[number] for number in range(version, VERSION)] if version else [_SCHEMA]
+    steps = [MIGRATIONS[number] for number in range(version, VERSION)] if version else [_SCHEMA]
     for statement in (statement for step in steps for statement in step):
         database.execute(statement)
     database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")

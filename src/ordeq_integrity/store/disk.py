@@ -2,9 +2,7 @@
 
 import os
 import shutil
-import signal
 import sqlite3
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -124,12 +122,11 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     """Yield a temporary file to write, in `scratch` or beside `path`. It then replaces `path` atomically."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = (scratch or path.parent) / f".{os.urandom(8).hex()}{_PARTIAL}"
-    with _deleting_if_terminated(partial):
-        try:
-            yield partial
-            _retry_while_open(lambda: partial.replace(path), path)
-        finally:
-            partial.unlink(missing_ok=True)
+    try:
+        yield partial
+        _retry_while_open(lambda: partial.replace(path), path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _retry_while_open(action: Callable[[], object], path: Path) -> None:
@@ -140,22 +137,3 @@ def _retry_while_open(action: Callable[[], object], path: Path) -> None:
             return
         time.sleep(pause)
     raise PermissionError(f"{path} is open in another program, or is read-only; close it, or check its permissions")
-
-
-@contextmanager
-def _deleting_if_terminated(partial: Path) -> Iterator[None]:
-    """Delete the file on SIGTERM. Schedulers stop jobs with that signal, and it skips `finally` blocks."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-
-    def terminate(*_: object) -> None:
-        partial.unlink(missing_ok=True)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTERM)
-
-    signal.signal(signal.SIGTERM, terminate)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -10,7 +10,6 @@ from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.result import Result, as_decimal
 from ordeq_integrity.runs import Run, RunOutput, time_in_id
 from ordeq_integrity.store.partition_table import Failure, PartitionRecord
-from ordeq_integrity.store.per_check import qualified_name
 
 _LONGEST_ERROR = 1000
 
@@ -103,7 +102,7 @@ def _marked(
 
 def _pipeline_id(run: Run) -> str:
     """Return a hash of the run's nodes. It decides only how many rows a later failure is said to leave missing."""
-    names = [str(each.table.node) for each in run.outputs] or list(map(qualified_name, run.checks))
+    names = [str(each.table.node) for each in run.outputs] or [each.qualified_name for each in run.checks]
     return sha256(repr(sorted(names)).encode()).hexdigest()[:8]
 
 
@@ -127,7 +126,7 @@ def _evaluated_checks(run: Run) -> list[str]:
     """Return the checks that the run evaluated, or all of its checks if it failed before the first one."""
     evaluated = [each for each in run.checks if each.status != "skipped"]
     checks = evaluated if evaluated or run.ending == "passed" else run.checks
-    return [qualified_name(each) for each in checks]
+    return [each.qualified_name for each in checks]
 
 
 def _remaining_failure(failure: Failure, good_run: Run, its_checks: list[str]) -> Failure | None:

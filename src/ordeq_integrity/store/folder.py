@@ -22,8 +22,9 @@ REPORT = "report.html"
 BACKLOG = "backlog"
 API_KEYS = f"{STATE}/api-keys.json"
 STORED_CHECKS = f"{STATE}/stored-checks.json"
-ORPHAN_KEYS = f"{STATE}/orphan-keys"
-MISSING_KEYS = f"{STATE}/missing-keys"
+KEYS = f"{STATE}/orphan-keys"
+CLEAN_FILES = f"{STATE}/clean-files"
+PARENT_KEYS = f"{STATE}/parent-keys"
 # Exists once a check has been stored, so that a run notices when the stored checks are lost.
 STORED_CHECKS_MARKER = "has-stored-checks"
 # Exists once the run index has been written, so that a run notices when the index is lost.

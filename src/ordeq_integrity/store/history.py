@@ -8,13 +8,13 @@ from typing import Any
 
 from ordeq_integrity.result import Result
 from ordeq_integrity.store.database import reading, writing
-from ordeq_integrity.store.decoding import decode, timestamp
 from ordeq_integrity.store.folder import HISTORY, OutputDir, ResultsFolder
-from ordeq_integrity.store.missing_keys import prune_missing_keys
+from ordeq_integrity.store.key_table import find_keys, prune_keys
+from ordeq_integrity.store.legacy.runs import upgraded_result
+from ordeq_integrity.store.legacy.upgrade import upgrade
 from ordeq_integrity.store.new_results import waiting
-from ordeq_integrity.store.orphan_keys import ORPHAN_KEY_FILES, prune_orphan_keys
+from ordeq_integrity.store.state import decode, timestamp
 from ordeq_integrity.store.stored_checks import read_checks
-from ordeq_integrity.store.upgrade import read_state, upgrade
 
 _NAMED = ":name IN (name, coalesce(module, '') || ':' || name)"
 
@@ -81,7 +81,7 @@ class History:
 
     def keys(self, name: str) -> list[OrphanKey]:
         """Return a check's orphan keys: first the open ones, then the resolved and gone ones, each newest first."""
-        records = ORPHAN_KEY_FILES.find(self._folder, name, read_state)
+        records = [table.history for table in find_keys(self._folder, name) if table.history]
         keys = [(group, key) for record in records for group in record.groups for key in group.keys]
         keys.sort(key=lambda each: (each[0].closed_at is not None, -each[0].first_seen.timestamp(), each[1]))
         return [OrphanKey(tuple(json.loads(key)), *group.times) for group, key in keys]
@@ -101,13 +101,12 @@ class History:
                 (SELECT count(*), max(id) FROM results WHERE check_id = checks.id)"""
             )
             emptied = {tuple(row) for row in database.execute("SELECT name, module FROM checks WHERE result_count = 0")}
-        prune_orphan_keys(self._folder, cutoff, emptied)
-        prune_missing_keys(self._folder, cutoff)
+        prune_keys(self._folder, cutoff, emptied)
         return deleted
 
     def _result(self, row: sqlite3.Row) -> Result:
-        place = f"a result in {HISTORY}"
-        return decode(Result, row["result"], place, version=None, advice="restore the file, or prune that result")
+        place, advice = f"a result in {HISTORY}", "restore the file, or prune that result"
+        return decode(Result, row["result"], place, version=None, advice=advice, upgrade=upgraded_result)
 
 
 def page_of_results(

@@ -10,9 +10,9 @@ from typing import Any
 
 from ordeq_integrity.result import Result, Status
 from ordeq_integrity.runs import run_id_at
-from ordeq_integrity.store.decoding import DamagedFileError, decode, encode, timestamp
 from ordeq_integrity.store.files import NEW_RESULTS, concurrently
 from ordeq_integrity.store.folder import ResultsFolder
+from ordeq_integrity.store.state import DamagedFileError, decode, encode, timestamp
 
 # Only this many entries of `Result.backlog` are kept. Otherwise every run would copy the whole list into the history.
 _MOST_BACKLOG_ENTRIES = 20

@@ -1,57 +1,61 @@
-"""Stores the keys that a check's parents had, so that a later run can tell whether they have lost any."""
+"""The record of the parent keys against which a check found rows clean.
+
+The cache of clean files and the check of stored rows both rely on such a record: rows stay clean while the rule is the
+same and the parents have lost no key. The file holds a CRC-32 of the rest, one line of JSON, and each parent's keys as
+an Arrow IPC stream. If it is damaged, or was written for another rule, it counts as missing.
+"""
 
 import io
-from collections.abc import Sequence
+import json
+import zlib
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal
 
 import polars as pl
 
-from ordeq_integrity.declare.rule import Rule
-from ordeq_integrity.errors import attempt
-from ordeq_integrity.measure import tables
-from ordeq_integrity.measure.source import Source
-from ordeq_integrity.store.files import STATE
-from ordeq_integrity.store.folder import ResultsFolder, digest
+from ordeq_integrity.errors import ignoring_errors
+from ordeq_integrity.measure.clean_files import CleanFile, CleanRows, without
+from ordeq_integrity.store.folder import CLEAN_FILES, PARENT_KEYS, ResultsFolder, digest
 
-MOST_KEYS_REMEMBERED = 5_000_000
-# A field of the file's metadata. Change its name when the format changes, so that older files count as missing.
-_SIGNATURE = "ordeq-integrity-parent-keys-1"
+# Raise this when the format changes, or what counts as an orphan. Older files then count as missing.
+_VERSION = 1
+_CHECKSUM_BYTES = 4
 
 
-def keys_of(rule: Rule, parents: Sequence[Source]) -> pl.DataFrame | None:
-    """Return the parents' selected keys, with their validity periods if any. Return None if there are too many.
+class StoredCleanFiles:
+    """Reads the file while the parents are loaded, and writes it while the results are saved, in `background`.
 
-    Columns are named by position and type. So a key whose type changes counts as lost, and a cast cannot hide a loss.
+    It needs no lock: it is correct whichever of two simultaneous runs writes last.
     """
-    frames, room = [], MOST_KEYS_REMEMBERED
-    for parent in parents:
-        columns = list(dict.fromkeys(map(parent.column, rule.parent_parts)))
-        rows = parent.open(rule.parent_parts, rule.parent_where, numbered=False).select(columns)
-        keys = tables.fetch(rows.head(room + 1)).cast({pl.Categorical: pl.String, pl.Enum: pl.String})
-        if (room := room - keys.height) < 0:
-            return None
-        frames.append(keys.rename({name: f"{place} {keys[name].dtype}" for place, name in enumerate(columns)}))
-    return pl.concat(frames, how="diagonal")
 
+    def __init__(self, folder: ResultsFolder, check: str, background: Executor) -> None:
+        self._files, self._name, self._background = folder.files, f"{CLEAN_FILES}/{digest(check)}", background
+        self._stored = background.submit(lambda: _decode(self._files.read(self._name)))
 
-def without(keys: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
-    """Return the `keys` that are not in `others`. Both frames come from `keys_of`."""
-    both = pl.concat([keys, others], how="diagonal")
-    return both[: keys.height].join(both[keys.height :], on=both.columns, how="anti", nulls_equal=True)
+    def read(self, signature: str) -> CleanRows | None:
+        with ignoring_errors():
+            return self._stored.result().get(digest(signature))
+        return None
+
+    def write(self, signature: str, clean: CleanRows) -> None:
+        # An error is ignored, as a missing file costs only time.
+        self._background.submit(lambda: self._files.write(self._name, _encode(signature, clean)))
 
 
 @dataclass(frozen=True)
 class ParentKeys:
-    """All parent keys that already checked rows may refer to, in one Parquet file that is changed atomically."""
+    """All parent keys that the stored rows of an output may refer to. The file is changed atomically."""
 
     folder: ResultsFolder
     # Identifies the file.
     name: str
-    # Describes what else the keys depend on, such as the rule. A file with another signature counts as missing.
+    # Describes what else the keys depend on, such as the rule.
     signature: str
 
     def compare(self, keys: pl.DataFrame) -> pl.DataFrame | None:
-        """Return the keys that the parents have lost, or None if the file is missing or damaged.
+        """Return the keys that the parents have lost, or None if the earlier keys are not known.
 
         New keys are stored immediately, because rows may refer to them from now on. Lost keys stay in the file.
         """
@@ -59,11 +63,11 @@ class ParentKeys:
 
         def change(content: bytes | None) -> bytes:
             nonlocal lost
-            if (remembered := self._decode(content)) is None or content is None:
+            if (remembered := self._keys_in(content)) is None or content is None:
                 lost = None
                 return b""
             lost, new = without(remembered, keys), without(keys, remembered)
-            return self._encode(pl.concat([remembered, new], how="diagonal")) if new.height else content
+            return self._with_keys(remembered, new) if new.height else content
 
         self.folder.files.update(self._file, change)
         return lost
@@ -72,12 +76,11 @@ class ParentKeys:
         """Record that all rows have passed against `keys`, and remove the `lost` keys that `compare` returned."""
 
         def change(content: bytes | None) -> bytes:
-            if (remembered := self._decode(content)) is None:
-                return self._encode(keys)
+            if (remembered := self._keys_in(content)) is None:
+                return self._with_keys(keys)
             # A simultaneous run may have added keys.
-            outdated = keys if lost is None else pl.concat([keys, lost], how="diagonal")
-            others = without(remembered, outdated)
-            return self._encode(pl.concat([keys, others], how="diagonal") if others.height else keys)
+            others = without(remembered, keys if lost is None else pl.concat([keys, lost], how="diagonal"))
+            return self._with_keys(keys, others) if others.height else self._with_keys(keys)
 
         self.folder.files.update(self._file, change)
 
@@ -86,16 +89,48 @@ class ParentKeys:
 
     @property
     def _file(self) -> str:
-        return f"{STATE}/parent-keys/{digest(self.name)}.parquet"
+        return f"{PARENT_KEYS}/{digest(self.name)}"
 
-    def _encode(self, keys: pl.DataFrame) -> bytes:
-        keys.write_parquet(content := io.BytesIO(), metadata={_SIGNATURE: digest(self.signature)})
-        return content.getvalue()
+    def _with_keys(self, *keys: pl.DataFrame) -> bytes:
+        return _encode(self.signature, CleanRows({}, [pl.concat(keys, how="diagonal")]), compression="zstd")
 
-    def _decode(self, content: bytes | None) -> pl.DataFrame | None:
-        def read(content: bytes) -> pl.DataFrame | None:
-            is_current = pl.read_parquet_metadata(content).get(_SIGNATURE) == digest(self.signature)
-            return pl.read_parquet(content) if is_current else None
+    def _keys_in(self, content: bytes | None) -> pl.DataFrame | None:
+        clean = _decode(content).get(digest(self.signature))
+        return clean.parent_keys[0] if clean else None
 
-        keys = attempt(read, content) if content else None
-        return None if isinstance(keys, Exception) else keys
+
+def _decode(content: bytes | None) -> dict[str, CleanRows]:
+    """Return the record by the hash of its signature, or nothing if the file cannot be used."""
+    if not content or content[:_CHECKSUM_BYTES] != _checksum(memoryview(content)[_CHECKSUM_BYTES:]):
+        return {}
+    stream = io.BytesIO(content)
+    stream.seek(_CHECKSUM_BYTES)
+    with ignoring_errors():
+        header = json.loads(stream.readline())
+        if header["version"] == _VERSION:
+            files = {
+                path: CleanFile(tuple(fingerprint), size, rows, nulls, Decimal(total) if type(total) is str else total)
+                for path, (fingerprint, size, rows, nulls, total) in header["files"].items()
+            }
+            keys = [pl.read_ipc_stream(stream.read(size)) for size in header["key_bytes"]]
+            return {header["signature"]: CleanRows(files, keys)}
+    return {}
+
+
+def _encode(signature: str, clean: CleanRows, compression: Literal["uncompressed", "zstd"] = "uncompressed") -> bytes:
+    keys = [each.write_ipc_stream(None, compression=compression).getbuffer() for each in clean.parent_keys]
+    header = {
+        "version": _VERSION,
+        "signature": digest(signature),
+        "files": clean.files,
+        "key_bytes": list(map(len, keys)),
+    }
+    parts: list[bytes | memoryview] = [json.dumps(header, default=str).encode(), b"\n", *keys]
+    return b"".join([_checksum(*parts), *parts])
+
+
+def _checksum(*parts: bytes | memoryview) -> bytes:
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return checksum.to_bytes(_CHECKSUM_BYTES)

@@ -15,8 +15,8 @@ from typing import Literal, Self
 from ordeq_integrity.identity.partition import Partition, position_of, series_of
 from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.runs import RunOutput
-from ordeq_integrity.store.decoding import DamagedFileError, decode, encode
 from ordeq_integrity.store.files import STATE, Files, concurrently
+from ordeq_integrity.store.state import DamagedFileError, decode, encode
 
 _MOST_RECENT = 50
 _PAGE_SIZE = 500

@@ -9,9 +9,9 @@ from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.runs import Run
 from ordeq_integrity.store.files import Files
 from ordeq_integrity.store.folder import ResultsFolder
+from ordeq_integrity.store.legacy.upgrade import read_index, update_index
 from ordeq_integrity.store.partition_table import Failure, PartitionRecord, PartitionTable
 from ordeq_integrity.store.run_index import RunIndex
-from ordeq_integrity.store.upgrade import read_index, update_index
 
 __all__ = [
     "Failure",

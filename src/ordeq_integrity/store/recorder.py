@@ -6,19 +6,18 @@ import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.errors import DeclarationError, ignoring_errors, on_error
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.runs import Ending, Run
-from ordeq_integrity.store import run_files
-from ordeq_integrity.store.clean_files import StoredCleanFiles
+from ordeq_integrity.store import new_results, run_files
 from ordeq_integrity.store.database import HistoryError, merge_new_results
-from ordeq_integrity.store.decoding import DamagedFileError
 from ordeq_integrity.store.files import StoreError, concurrently
 from ordeq_integrity.store.folder import (
     ACCEPTABLE,
@@ -29,13 +28,15 @@ from ordeq_integrity.store.folder import (
     in_run,
     rows_file,
 )
-from ordeq_integrity.store.history_writer import CheckOutcome, HistoryWriter
-from ordeq_integrity.store.missing_keys_writer import MissingKeysWriter, OwedKeys
+from ordeq_integrity.store.key_writer import KeyWriter, OwedKeys
+from ordeq_integrity.store.legacy.runs import RUN_OF_0_1
+from ordeq_integrity.store.legacy.upgrade import update_index, upgrade
+from ordeq_integrity.store.parent_keys import StoredCleanFiles
 from ordeq_integrity.store.partitions import PartitionOrder, PartitionRecord
-from ordeq_integrity.store.per_check import qualified_name
 from ordeq_integrity.store.rows_csv import write_rows
 from ordeq_integrity.store.run_index import RunIndex
-from ordeq_integrity.store.upgrade import update_index
+from ordeq_integrity.store.state import DamagedFileError
+from ordeq_integrity.store.stored_checks import read_checks
 from ordeq_integrity.text import cause_of
 
 if TYPE_CHECKING:
@@ -68,7 +69,6 @@ class Recorder:
         self.folder = folder
         self._keep = run_files.time_to_keep()
         self.keeps_history = run.kind == "server" or (history and not _is_off(_HISTORY_SETTING))
-        self._history = HistoryWriter(folder)
         # The cache of clean files holds keys, as the history does. It needs a file's ctime, which Windows lacks.
         self.remembers_files = self.keeps_history and not _is_off(_CACHE_SETTING) and os.name != "nt"
         self._background = ThreadPoolExecutor(max_workers=1)
@@ -85,11 +85,18 @@ class Recorder:
         self._writes_latest_results = False
         self._expired: list[str] = []
         # If the folder cannot be written, the checks still run, and the first result reports the error.
-        self._write_error = attempt(self._begin)
+        self._write_error: Exception | None = None
+        with on_error(self._keep_write_error):
+            self._begin()
         # But stop for a damaged index or an unusable bucket, as a failure could then not be recorded anywhere.
         if isinstance(self._write_error, StoreError | DamagedFileError):
             raise self._write_error
-        self._missing_keys = MissingKeysWriter(folder, set(self._index.checks_with_missing_keys), self.keeps_history)
+        self._keys = KeyWriter(
+            folder,
+            set(self._index.checks_with_missing_keys),
+            keeps_history=self.keeps_history,
+            lists_missing=self._becomes_latest,
+        )
 
     @property
     def partition_order(self) -> PartitionOrder:
@@ -104,6 +111,9 @@ class Recorder:
                 f"{cause_of(self._write_error or OSError())}"
             )
         return self._order
+
+    def _keep_write_error(self, error: Exception) -> None:
+        self._write_error = self._write_error or error
 
     def _with_run_id(self, result: Result) -> Result:
         return replace(result, run_id=self.run.id, partition=self.run.partition)
@@ -158,7 +168,7 @@ class Recorder:
 
     def with_earlier_runs(self, checks: Sequence[Check]) -> list[Check]:
         """Add what earlier runs know to each check: missing keys and the clean files."""
-        earlier_keys = concurrently(self._earlier_keys, [check.declared for check in checks])
+        earlier_keys = concurrently(self._keys.keys_to_look_for, [check.declared for check in checks])
         return [
             replace(
                 check,
@@ -168,13 +178,9 @@ class Recorder:
             for check, keys in zip(checks, earlier_keys, strict=True)
         ]
 
-    def _earlier_keys(self, check: Result) -> list[str]:
-        unresolved = self._history.unresolved_keys(check) if self.keeps_history else set()
-        return list(unresolved | self._missing_keys.keys_of_stopped_runs(check))
-
     def _clean_files_of(self, check: Check) -> StoredCleanFiles:
         # The same check may be evaluated on several IOs that load one table.
-        name = qualified_name(check.declared)
+        name = check.declared.qualified_name
         return StoredCleanFiles(self.folder, name if check.has_backlog else f"{name} as loaded again", self._background)
 
     def store(
@@ -192,14 +198,21 @@ class Recorder:
             if _severity(result) > _severity(current[result.name]):
                 current[result.name], worst[result.name] = result, (result, findings)
         stops_pipeline = self.run.kind == "pipeline" and any(result.stops for result, _ in judged)
-        saved = []
-        for result, findings in worst.values():
-            result, waited_for = self._save_rows(self._with_run_id(result), findings), set[str]()
-            if findings and self._becomes_latest:
-                owed = (owed_keys or {}).get(result.name, {})
-                result, waited_for = self._missing_keys.update(result, findings, owed, stops_pipeline=stops_pipeline)
-            saved.append(CheckOutcome(result, findings, waited_for))
-        self.record(*self._add_to_history(saved))
+        saved = [
+            (self._save_rows(self._with_run_id(result), findings), findings) for result, findings in worst.values()
+        ]
+        deleted = self._deleted_checks([result for result, _ in saved])
+
+        def with_keys(outcome: tuple[Result, Findings | None]) -> Result:
+            result, findings = outcome
+            if findings is None or result.name in deleted:
+                return result
+            owed = (owed_keys or {}).get(result.name, {})
+            return self._keys.update(result, findings, owed, "stopped" if stops_pipeline else "latest")
+
+        results = concurrently(with_keys, saved)
+        self._add_to_history([result for result in results if result.name not in deleted])
+        self.record(*results)
         current = {result.name: result for result in self.run.results}
         return [current[result.name] for result, _ in judged]
 
@@ -219,10 +232,13 @@ class Recorder:
         if findings.acceptable is not None:
             files[rows_file(ACCEPTABLE, result.name)] = findings.acceptable
         for name, rows in files.items():
-            if fault := self._write_error or attempt(self._write_rows, name, rows):
-                return with_error(
-                    result, fault, f"{self.folder.files.locate(in_run(self.run.id, name))} could not be written: "
-                )
+            errors = [self._write_error] if self._write_error else []
+            if not errors:
+                with on_error(errors.append):
+                    self._write_rows(name, rows)
+            if errors:
+                place = self.folder.files.locate(in_run(self.run.id, name))
+                return with_error(result, errors[0], f"{place} could not be written: ")
         return replace(result, orphans_path=orphans_path, other_paths=places)
 
     def _write_rows(self, name: str, rows: Any) -> None:
@@ -231,13 +247,20 @@ class Recorder:
         if self._becomes_latest and name.startswith(KINDS_OF_ROWS):
             self.folder.files.copy(in_run(self.run.id, name), name)
 
-    def _add_to_history(self, saved: Sequence[CheckOutcome]) -> list[Result]:
-        if self.keeps_history and saved:
+    def _deleted_checks(self, results: Sequence[Result]) -> set[str]:
+        """A stored check may have been deleted while it ran."""
+        if stored := {result.name for result in results if result.stored}:
+            with suppress(OSError):
+                return stored - {check.id for check in read_checks(self.folder)}
+        return set()
+
+    def _add_to_history(self, results: Sequence[Result]) -> None:
+        if self.keeps_history and results:
             try:
-                return self._history.add(saved)
+                upgrade(self.folder)
+                new_results.add(self.folder, results)
             except OSError as error:
                 logger.warning("This run was not recorded in the history: %s", error)
-        return [each.result for each in saved]
 
     def record(self, *results: Result) -> None:
         """Replace the run's results of the same names, and save the run's record."""
@@ -248,7 +271,16 @@ class Recorder:
             results=[new.get((each.name, True), each) for each in self.run.results],
             check_nodes=[new.get((each.name, False), each) for each in self.run.check_nodes],
         )
-        self._write_error = self._write_error or attempt(run_files.write_run, self.folder, self.run)
+        if self._write_error is None:
+            with on_error(self._keep_write_error):
+                run_files.write_run(self.folder, self.run)
+
+    def result_of(self, name: str) -> Result:
+        return next(result for result in self.run.results if result.name == name)
+
+    def record_error(self, name: str, error: BaseException, doing: str = "") -> Result:
+        self.record(with_error(self.result_of(name), error, doing))
+        return self.result_of(name)
 
     def end(self, ending: Ending | None = None, ended_by: Sequence[str] = (), error: str | None = None) -> Run:
         """End the run. Without an `ending`, it is stopped if any result stops it, and otherwise passed."""
@@ -260,9 +292,10 @@ class Recorder:
             ended_by=list(ended_by) or stopping,
             error=error,
         )
-        faults = [
-            fault for step in (self._write_ending, self._update_index, self._clean_up) if (fault := attempt(step))
-        ]
+        faults: list[Exception] = []
+        for step in (self._write_ending, self._update_index, self._clean_up):
+            with on_error(faults.append):
+                step()
         self._background.shutdown()
         if faults and self.run.ending == "passed":
             logger.warning("This run's ending was not recorded in %s: %s", self.folder.location, cause_of(faults[0]))
@@ -274,11 +307,13 @@ class Recorder:
             run_files.write_latest_results(self.folder, self.run)
 
     def _update_index(self) -> None:
-        oldest = attempt(self._find_expired_runs)
+        oldest = None
+        with ignoring_errors():
+            oldest = self._find_expired_runs()
 
         def change(index: RunIndex) -> RunIndex:
             index = index.with_run(self.folder.files, self.run)
-            return replace(index, oldest_run=oldest) if isinstance(oldest, str) else index
+            return replace(index, oldest_run=oldest) if oldest else index
 
         later = [
             partition.name or ""
@@ -292,7 +327,7 @@ class Recorder:
         cutoff = run_files.oldest_id_to_keep(self._keep)
         if self.folder.files.is_remote and self._index.oldest_run >= cutoff:
             return None
-        others = [each for each in run_files.run_ids(self.folder) if each not in (self.run.id, run_files.RUN_OF_0_1)]
+        others = [each for each in run_files.run_ids(self.folder) if each not in (self.run.id, RUN_OF_0_1)]
         self._expired = [each for each in others if each < cutoff]
         return min([self.run.id, *others[len(self._expired) :]])
 

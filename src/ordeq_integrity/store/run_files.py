@@ -5,22 +5,19 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.result import Result
-from ordeq_integrity.runs import RUN_ID, Ending, Run, run_id_at
-from ordeq_integrity.store.decoding import DamagedFileError, decode, encode
+from ordeq_integrity.runs import RUN_ID, Run, run_id_at
 from ordeq_integrity.store.folder import LATEST_RESULTS, RUNS, ResultsFolder, in_run
-from ordeq_integrity.store.legacy.runs import upgraded_run
+from ordeq_integrity.store.legacy.runs import RUN_OF_0_1, upgraded_run
 from ordeq_integrity.store.run_index import index_file
+from ordeq_integrity.store.state import DamagedFileError, decode, encode
 from ordeq_integrity.text import duration, shown
 
 _KEEP_SETTING = "ORDEQ_INTEGRITY_KEEP"
-# Version 0.1 kept no runs, so its files get this id. They may be the only copy of quarantined rows, and never expire.
-RUN_OF_0_1 = "00000000T000000000000Z-000001"
-
 RECORD = "run.json"
 _RECORD_VERSION = 2
 _ADVICE = "run the checks again, or choose another run with --run or --partition"
@@ -30,7 +27,7 @@ logger = logging.getLogger("ordeq_integrity")
 
 @dataclass(frozen=True)
 class _LatestResults:
-    results: list[Result]
+    results: list[dict[str, Any]]
 
 
 def write_run(folder: ResultsFolder, run: Run) -> None:
@@ -47,7 +44,7 @@ def is_our_results_file(content: bytes) -> bool:
 
 
 def write_latest_results(folder: ResultsFolder, run: Run) -> None:
-    folder.files.write(LATEST_RESULTS, encode(_LatestResults(run.results)) + b"\n")
+    folder.files.write(LATEST_RESULTS, encode(_LatestResults([each.to_dict() for each in run.results])) + b"\n")
 
 
 def find_run(folder: ResultsFolder, run_id: str | None = None, partition: str | None = None) -> Run:
@@ -69,8 +66,8 @@ def find_run(folder: ResultsFolder, run_id: str | None = None, partition: str | 
 def _latest_run(folder: ResultsFolder) -> Run | None:
     if index := index_file(folder).read():
         return _read_run(folder, index.latest_run) if index.latest_run else None
-    # Versions 0.1 and 0.2 wrote no index, and version 0.1 wrote only `results.json`.
-    return last_to_end(runs_in(folder)) or _run_of_0_1(folder, LATEST_RESULTS)
+    # The folder has not been upgraded yet.
+    return last_to_end(runs_in(folder)) or _read_as_run(folder, LATEST_RESULTS)
 
 
 def last_to_end(runs: Iterable[Run]) -> Run | None:
@@ -95,26 +92,20 @@ def runs_in(folder: ResultsFolder) -> Iterator[Run]:
 
 def _read_run(folder: ResultsFolder, run_id: str) -> Run | None:
     name = in_run(run_id, RECORD)
-    if run_id == RUN_OF_0_1:
-        return _run_of_0_1(folder, name)
-    content = folder.files.read(name)
+    return _read_as_run(folder, name) if run_id == RUN_OF_0_1 else _decode_run(folder, name, folder.files.read(name))
+
+
+def _read_as_run(folder: ResultsFolder, name: str) -> Run | None:
+    """Read a `results.json`, for a folder that has no other record of its run."""
+    content = folder.files.read(name) or b""
+    return _decode_run(folder, name, content) if is_our_results_file(content) else None
+
+
+def _decode_run(folder: ResultsFolder, name: str, content: bytes | None) -> Run | None:
     if content is None:
         return None
     place = folder.files.locate(name)
     return decode(Run, content, place, version=_RECORD_VERSION, advice=_ADVICE, upgrade=upgraded_run)
-
-
-def _run_of_0_1(folder: ResultsFolder, name: str) -> Run | None:
-    if not is_our_results_file(content := folder.files.read(name) or b""):
-        return None
-    stored = decode(_LatestResults, content, folder.files.locate(name), advice=_ADVICE)
-    results = [replace(each, run_id=RUN_OF_0_1) for each in stored.results]
-    time = max((result.checked_at for result in results), default=datetime.now(UTC))
-    stopping = [result.name for result in results if result.stops]
-    ending: Ending = "stopped" if stopping else "passed"
-    return Run(
-        id=RUN_OF_0_1, kind="command", started_at=time, ended_at=time, ending=ending, ended_by=stopping, results=results
-    )
 
 
 def time_to_keep() -> timedelta:

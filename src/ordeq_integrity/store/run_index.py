@@ -10,7 +10,6 @@ from ordeq_integrity.store.files import STATE, Files
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.legacy.runs import upgraded_index
 from ordeq_integrity.store.partition_table import PartitionTable
-from ordeq_integrity.store.per_check import qualified_name
 from ordeq_integrity.store.state import StateFile
 
 RUN_INDEX = f"{STATE}/runs.json"
@@ -44,7 +43,7 @@ class RunIndex:
         """Record which of the run's checks have missing keys."""
         counts = dict.fromkeys(self.checks_with_missing_keys, 1)
         counts |= {
-            qualified_name(each): each.missing_key_count for each in run.results if each.missing_key_count is not None
+            each.qualified_name: each.missing_key_count for each in run.results if each.missing_key_count is not None
         }
         with_keys = [name for name, count in counts.items() if count]
         return replace(self, checks_with_missing_keys=with_keys)

@@ -7,15 +7,15 @@ from typing import Self
 
 import polars as pl
 
-from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.errors import DeclarationError, on_error
 from ordeq_integrity.files import is_table_file
 from ordeq_integrity.measure.frame import safe_name, wrap
 from ordeq_integrity.measure.key_counts import ROWS, count_keys
 from ordeq_integrity.result import Key, Location, Result
 from ordeq_integrity.store.files import StoreError
 from ordeq_integrity.store.folder import KINDS_OF_ROWS, ResultsFolder, in_run
+from ordeq_integrity.store.legacy.runs import RUN_OF_0_1
 from ordeq_integrity.store.rows_csv import escaped, read_rows, unescaped
-from ordeq_integrity.store.run_files import RUN_OF_0_1
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,9 @@ class SavedRows:
     @classmethod
     def at(cls, saved_to: Location, result: Result, folder: ResultsFolder) -> Self | None:
         """Return the rows in one of a result's files, or None if it is missing or cannot be read."""
-        found = attempt(cls._read, saved_to, result, folder)
-        if isinstance(found, StoreError):
-            raise found
-        return None if isinstance(found, Exception) else found
+        with on_error(_raise_if_the_store_failed):
+            return cls._read(saved_to, result, folder)
+        return None
 
     @classmethod
     def _read(cls, saved_to: Location, result: Result, folder: ResultsFolder) -> Self | None:
@@ -110,3 +109,8 @@ class SavedRows:
                 for column in rows
             ]
         )
+
+
+def _raise_if_the_store_failed(error: Exception) -> None:
+    if isinstance(error, StoreError):
+        raise error

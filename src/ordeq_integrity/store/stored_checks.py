@@ -6,11 +6,10 @@ from datetime import datetime
 from typing import Any, Literal
 
 from ordeq_integrity.declare.rule import DuplicateParents, Nulls
-from ordeq_integrity.store.decoding import DamagedFileError
 from ordeq_integrity.store.folder import STORED_CHECKS, STORED_CHECKS_MARKER, ResultsFolder
+from ordeq_integrity.store.legacy.upgrade import read_state, update_index, upgrade
 from ordeq_integrity.store.run_index import index_file
-from ordeq_integrity.store.state import StateFile
-from ordeq_integrity.store.upgrade import read_state, update_index, upgrade
+from ordeq_integrity.store.state import DamagedFileError, StateFile
 
 Interval = Literal["hourly", "daily", "weekly"]
 

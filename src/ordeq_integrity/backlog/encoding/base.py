@@ -8,7 +8,7 @@ import narwhals.stable.v2 as nw
 import polars as pl
 
 from ordeq_integrity.backlog.encoding.type_changes import TypeChanges, changed_type, require_stored_columns
-from ordeq_integrity.errors import attempt
+from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.measure.frame import INTERNAL, Frame, safe_name, wrap
 from ordeq_integrity.measure.tables import adapter_of, fetch
 from ordeq_integrity.measure.tables.base import Adapter
@@ -96,10 +96,10 @@ class Encoding(ABC):
 
         def are_unchanged(positions: Sequence[int]) -> bool:
             names = list(map(safe_name, positions))
-            back = attempt(fetch, arrived.select(names))
-            return not isinstance(back, Exception) and all(
-                sent[name].sort().equals(back[name].sort()) for name in names
-            )
+            with ignoring_errors():
+                back = fetch(arrived.select(names))
+                return all(sent[name].sort().equals(back[name].sort()) for name in names)
+            return False
 
         if types and not are_unchanged(suspects := list(types)):
             while len(suspects) > 1:

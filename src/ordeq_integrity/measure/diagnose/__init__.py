@@ -1,6 +1,6 @@
 """Explains why keys are missing, from a bounded sample. It gives no hint where it would have to guess."""
 
-from ordeq_integrity.errors import attempt
+from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.measure.diagnose import of_keys, of_tables
 from ordeq_integrity.measure.diagnose.evidence import Evidence
 from ordeq_integrity.measure.key_counts import ROWS, KeyCounts
@@ -33,7 +33,8 @@ def diagnose(match: Match, absent: KeyCounts, *, nothing_matches: bool) -> tuple
 
     for parent in match.parents:
         # A hint must never change a verdict, so an error here only loses hints.
-        attempt(explain, parent)
+        with ignoring_errors():
+            explain(parent)
     return hints, by_key
 
 

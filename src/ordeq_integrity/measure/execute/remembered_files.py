@@ -13,12 +13,12 @@ from typing import Any
 
 import polars as pl
 
-from ordeq_integrity.errors import attempt
+from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.measure import tables
-from ordeq_integrity.measure.clean_files import ChildFiles, CleanFile, CleanFiles, CleanFilesCache
+from ordeq_integrity.measure.clean_files import ChildFiles, CleanFile, CleanFilesCache, CleanRows, without
 from ordeq_integrity.measure.frame import ROW, Frame, wrap
 from ordeq_integrity.measure.match import Match
-from ordeq_integrity.measure.per_row import columns_in, per_row_definition
+from ordeq_integrity.measure.per_row import columns_in, rule_signature
 from ordeq_integrity.measure.polars_unstable import for_each_batch, pinned_schema
 from ordeq_integrity.measure.scan import Scan
 from ordeq_integrity.measure.source import Source
@@ -53,16 +53,20 @@ def scan(matches: Sequence[Match]) -> list[Scan]:
     # A repair or the backlog may have replaced the loaded frame.
     if (listed := child.files) is None or listed.frame is not child.native or child.members:
         return executor.scan(matches)
-    recalled = {match: each for match in matches if isinstance(each := attempt(_recall, match, listed), _Recalled)}
+    recalled: dict[Match, _Recalled] = {}
+    for match in matches:
+        with ignoring_errors():
+            if found := _recall(match, listed):
+                recalled[match] = found
     scans: dict[Match, Scan] = {}
     if later := {match: each for match, each in recalled.items() if each.clean}:
-        found = attempt(_scan_changed_files, later, listed)
-        scans |= {} if isinstance(found, Exception) else found
+        with ignoring_errors():
+            scans |= _scan_changed_files(later, listed)
     if rest := [match for match in matches if match not in scans]:
         scans |= zip(rest, executor.scan(rest), strict=True)
         if first := {m: recalled[m] for m in rest if m in recalled and _is_worth_caching(m, scans[m], listed)}:
-            found = attempt(_with_other_files, first, listed, list(listed.files.fingerprints), scans)
-            scans |= {} if isinstance(found, Exception) else found
+            with ignoring_errors():
+                scans |= _with_other_files(first, listed, list(listed.files.fingerprints), scans)
     return [scans[match] for match in matches]
 
 
@@ -81,8 +85,8 @@ def _recall(match: Match, listed: ChildFiles) -> _Recalled | None:
     if (cache := match.check.memory) is None or (signature := _signature(match, listed)) is None:
         return None
     keys = [parent.keys.drop(parent.written).to_native().collect(engine="in-memory") for parent in match.parents]
-    stored = attempt(cache.read, signature)
-    if not isinstance(stored, CleanFiles) or any(map(_has_lost_keys, stored.parent_keys, keys)):
+    stored = cache.read(signature)
+    if stored is None or any(without(old, new).height for old, new in zip(stored.parent_keys, keys, strict=True)):
         return _Recalled(cache, signature, keys, {}, is_current=False)
     now = listed.files.fingerprints
     clean = {path: file for path, file in stored.files.items() if file.fingerprint == now.get(path)}
@@ -97,19 +101,20 @@ def _signature(match: Match, listed: ChildFiles) -> str | None:
         return None
     if rule.measure and (match.child.measure_fault or _amount(match) is None):
         return None
-    expressions = [part for part in rule.keys if not isinstance(part, str)] + [rule.where] * (rule.where is not None)
-    if None in (definitions := list(map(per_row_definition, expressions))):
+    if (declared := rule_signature(rule, match.check.declared)) is None:
         return None
-    declared = match.check.declared.fingerprint, match.nulls, match.key.labels, definitions, rule.at, rule.measure
     types = [(parent.from_child, parent.time, parent.keys.collect_schema()) for parent in parents]
-    return repr((pl.__version__, listed.loaded_by, pinned_schema(listed.frame), declared, match.key.at_type, types))
-
-
-def _has_lost_keys(before: pl.DataFrame, now: pl.DataFrame) -> bool:
-    # Most parents only grow at the end, which is quick to see.
-    if before.equals(now.head(before.height)):
-        return False
-    return not before.join(now, on=now.columns, how="anti", nulls_equal=True).is_empty()
+    return repr(
+        (
+            pl.__version__,
+            listed.loaded_by,
+            pinned_schema(listed.frame),
+            declared,
+            match.key.labels,
+            match.key.at_type,
+            types,
+        )
+    )
 
 
 def _scan_changed_files(recalled: Mapping[Match, _Recalled], listed: ChildFiles) -> dict[Match, Scan]:
@@ -165,7 +170,7 @@ def _with_other_files(
         new = {path: read[path] for path, count in zip(paths, orphans, strict=True) if path in settled and not count}
         clean = {path: file for path, file in known.clean.items() if path not in read} | new
         if clean and not (known.is_current and clean.keys() == known.clean.keys()):
-            attempt(known.cache.write, known.signature, CleanFiles(clean, known.parent_keys))
+            known.cache.write(known.signature, CleanRows(clean, known.parent_keys))
         whole[match] = _whole_scan(match, part, {path: read.get(path) or clean[path] for path in fingerprints}, paths)
     return whole
 

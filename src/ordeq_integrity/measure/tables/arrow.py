@@ -9,7 +9,7 @@ from uuid import UUID
 import polars as pl
 import pyarrow as pa
 
-from ordeq_integrity.errors import attempt
+from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.measure.tables.base import Traits
 from ordeq_integrity.measure.tables.converted import ConvertedAdapter
 from ordeq_integrity.measure.uuids import uuid_text
@@ -61,10 +61,10 @@ def _taken(column: Any, positions: Any) -> Any:
 
 def as_series(values: Any) -> pl.Series:
     """Convert an Arrow array to Polars. UUIDs, and types that Polars lacks, become text."""
-    series = attempt(lambda: pl.DataFrame(pa.table({"values": values})).to_series())
-    if isinstance(series, Exception):
-        return pl.Series([None if each is None else str(each) for each in values.to_pylist()], dtype=pl.String)
-    return uuid_text(series) if values.type == pa.uuid() else series
+    with ignoring_errors():
+        series = pl.DataFrame(pa.table({"values": values})).to_series()
+        return uuid_text(series) if values.type == pa.uuid() else series
+    return pl.Series([None if each is None else str(each) for each in values.to_pylist()], dtype=pl.String)
 
 
 def in_type(values: pl.Series, dtype: Any) -> Any:

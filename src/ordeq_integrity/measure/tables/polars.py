@@ -8,7 +8,7 @@ import narwhals.stable.v2 as nw
 import polars as pl
 
 from ordeq_integrity.declare.rule import Sql
-from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.errors import DeclarationError, on_error
 from ordeq_integrity.measure.frame import ROW, Frame, collect, safe_name, wrap
 from ordeq_integrity.measure.lookup.by_join import Lookup
 from ordeq_integrity.measure.lookup.in_memory import MemoryLookup
@@ -112,11 +112,16 @@ def _sql(query: pl.LazyFrame, statement: str, expression: Any) -> pl.LazyFrame:
     # Without the brackets, a stray word at the end would be read as an alias.
     statement = statement.format(f"({expression}\n)")
     # If k is text, a statement reads `k = 1` as `k = '1'`, and silently skips "01". An expression raises instead.
-    trial = attempt(query.clear().select(parsed := pl.sql_expr(f"({expression}\n)")).collect)
-    if isinstance(trial, Exception) and "string with numeric" in str(trial):
-        raise trial
+    parsed, has_one_value = pl.sql_expr(f"({expression}\n)"), False
+    with on_error(_raise_if_text_is_compared_with_a_number):
+        has_one_value = not query.clear().select(parsed).collect().is_empty()
     # Polars 1 would repeat an aggregate on every row.
-    if isinstance(trial, pl.DataFrame) and trial.height and parsed.meta.root_names():
+    if has_one_value and parsed.meta.root_names():
         raise DeclarationError("the expression must have a value for each row, and so cannot be an aggregate")
     query.clear().sql(statement).collect()
     return query.sql(statement)
+
+
+def _raise_if_text_is_compared_with_a_number(error: Exception) -> None:
+    if "string with numeric" in str(error):
+        raise error

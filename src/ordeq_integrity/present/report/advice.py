@@ -76,7 +76,7 @@ def partition_actions(row: PartitionRow, folder: ResultsFolder) -> list[Action]:
         return [Action(f"{first}, then run {name} again." if row.is_ready else f"{first}.")]
     if waits_for := row.status.waits_for:
         return [Action(f"Its late rows were replayed into {', '.join(waits_for)}, which must succeed first.")]
-    steps = (next_step(each.name, vars(each), folder.as_option) for each in row.owed)
+    steps = (next_step(each.name, each.item, folder.as_option) for each in row.owed)
     return [Action(f"{step[0].upper()}{step[1:]}") for step in dict.fromkeys(steps) if step]
 
 

@@ -11,9 +11,8 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.result import Result
 from ordeq_integrity.runs import Run
 from ordeq_integrity.store.folder import ResultsFolder
+from ordeq_integrity.store.legacy.upgrade import read_index
 from ordeq_integrity.store.partitions import list_partitions
-from ordeq_integrity.store.per_check import qualified_name
-from ordeq_integrity.store.upgrade import read_index
 from ordeq_integrity.totals import MissingKeys, PartitionStatus, missing_in, status_of
 
 # The chart shows this many partitions. The table also lists every earlier one that is not complete.
@@ -58,7 +57,7 @@ class Overview:
 def read_overview(folder: ResultsFolder, run: Run, others: Sequence[Result]) -> Overview:
     """Read the overview. `others` are the latest results of the checks that the run does not have."""
     try:
-        return _read(folder, run, {qualified_name(each): each for each in (*others, *run.results)})
+        return _read(folder, run, {each.qualified_name: each for each in (*others, *run.results)})
     except DeclarationError as error:
         # The run itself can still be shown.
         return Overview({}, [], [], str(error))
@@ -78,7 +77,7 @@ def _read(folder: ResultsFolder, run: Run, results: Mapping[str, Result]) -> Ove
         rows[each.partition].owed.append(each)
     # Read only the checks that can have missing keys. Skip other runs of `check CHILD PARENT`, which have no module.
     names = [
-        *(qualified_name(each) for each in run.results if each.reasons),
+        *(each.qualified_name for each in run.results if each.reasons),
         *(f"{each.module or ''}:{each.name}" for each in owed),
         *(name for name in read_index(folder).checks_with_missing_keys if not name.startswith(":")),
     ]

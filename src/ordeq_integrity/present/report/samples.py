@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import polars as pl
 
-from ordeq_integrity.errors import attempt
+from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.result import KNOWN, PENDING, Location, Result
 from ordeq_integrity.runs import Run
 from ordeq_integrity.store.folder import ResultsFolder
@@ -37,14 +37,12 @@ def _file(title: str, path: Location, result: Result, run: Run, folder: ResultsF
     saved = SavedRows.at(path, result, folder)
     if saved is None or _is_overwritten(saved, run):
         return SavedFile(title, path)
-    rows = (
-        attempt(_sample_each_reason, saved, result)
-        if path == result.orphans_path
-        else attempt(saved.first, _SAMPLE_ROWS)
-    )
+    rows = None
+    with ignoring_errors():
+        rows = _sample_each_reason(saved, result) if path == result.orphans_path else saved.first(_SAMPLE_ROWS)
     within = str(saved.path).removeprefix(str(folder.location)).replace("\\", "/").lstrip("/")
     link = f"./{quote(within)}" if saved.is_escaped else None
-    return SavedFile(title, saved.path, link, None if isinstance(rows, Exception) else rows)
+    return SavedFile(title, saved.path, link, rows)
 
 
 def _is_overwritten(saved: SavedRows, run: Run) -> bool:

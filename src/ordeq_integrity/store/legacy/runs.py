@@ -1,23 +1,65 @@
-"""Converts version 1 of `run.json` and of the run index, which had several names and hashes for each output."""
+"""Converts older results, runs and run indexes. Those had several names and hashes for each output."""
 
 import json
-from typing import Any
+from datetime import UTC, datetime
 
 from ordeq_integrity.identity.partition import Partition, position_of
 from ordeq_integrity.identity.table_id import SaveMode, TableId, short_hash
-from ordeq_integrity.store.decoding import DamagedFileError, as_document
 from ordeq_integrity.store.files import STATE, Files
+from ordeq_integrity.store.state import DamagedFileError, Document, as_document
 
-Document = dict[str, Any]
+# Version 0.1 kept no runs, so its files get this id. They may be the only copy of quarantined rows, and never expire.
+RUN_OF_0_1 = "00000000T000000000000Z-000001"
+
+
+def upgraded_result(result: Document) -> Document:
+    """Complete the items of its backlog. Version 0.2 did not record whether a rerun is safe, so they advise nothing."""
+    not_recorded: Document = {
+        "measure": None,
+        "since": result["checked_at"],
+        "ready_rows": 0,
+        "overdue_rows": 0,
+        "overdue_keys": [],
+        "ended_well": True,
+        "rerun": None,
+        "will_replay": False,
+        "obstacle": None,
+        "follows_parent": False,
+        "outputs": [],
+        "accumulating_outputs": [],
+    }
+    items = []
+    for item in result.get("backlog", []):
+        complete = not_recorded | (item if "rerun" in item else {"partition": item["partition"], "rows": item["rows"]})
+        items.append({"appending_outputs": complete["accumulating_outputs"]} | complete)
+    return result | {"backlog": items}
 
 
 def upgraded_run(run: Document) -> Document:
+    if "id" not in run:
+        return _run_of_0_1(run["results"])
     outputs: list[Document] = [{"table": _named(label)} for label in run.get("outputs", [])]
     for each in run.get("saved_outputs", []):
         mode = _mode(each, run["appending_outputs"], run["merging_outputs"])
         is_safe = each in run["safe_outputs"]
         outputs.append({"table": _hashed(each), "mode": mode, "is_safe_to_rerun": is_safe, "saved_by": run["id"]})
-    return run | {"outputs": outputs}
+    return run | {"outputs": outputs, "results": list(map(upgraded_result, run["results"]))}
+
+
+def _run_of_0_1(results: list[Document]) -> Document:
+    """Version 0.1 wrote only `results.json`."""
+    time = max((result["checked_at"] for result in results), default=datetime.now(UTC).isoformat())
+    stopping = [result["name"] for result in results if result["status"] in ("fail", "error")]
+    return {
+        "id": RUN_OF_0_1,
+        "kind": "command",
+        "started_at": time,
+        "ended_at": time,
+        "ending": "stopped" if stopping else "passed",
+        "ended_by": stopping,
+        "results": [upgraded_result(result) | {"run_id": RUN_OF_0_1} for result in results],
+        "check_nodes": [],
+    }
 
 
 def upgraded_index(files: Files, index: Document) -> Document:
@@ -30,7 +72,7 @@ def upgraded_index(files: Files, index: Document) -> Document:
         partition = Partition(name)
         position = position_of(partition, partitions[name]["first_run"])
         newest[partition.series] = max(newest.get(partition.series, ""), position)
-    return index | {"partitions": {"recent": list(partitions.values()), "newest": newest}}
+    return index | {"is_upgraded": False, "partitions": {"recent": list(partitions.values()), "newest": newest}}
 
 
 def _read_page(files: Files, digest: str) -> list[Document]:

@@ -1,26 +1,32 @@
 """Checks an input again if the run's own nodes may have changed it after its check."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.errors import DeclarationError, Faults, ignoring_errors
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.loading import is_lazy, load_source
-from ordeq_integrity.pipeline.stored_rows import evaluate_unrecorded, for_another_frame, load_stored
-from ordeq_integrity.planning.graph import Graph, Step
+from ordeq_integrity.pipeline.safeguards import Safeguard
+from ordeq_integrity.pipeline.safeguards.file_watch import FileWatch
+from ordeq_integrity.pipeline.safeguards.stored_rows import evaluate_unrecorded, for_another_frame, load_stored
+from ordeq_integrity.planning.graph import Step
 from ordeq_integrity.planning.order import Stage
+from ordeq_integrity.planning.selection import Selection
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck
+from ordeq_integrity.result import Result
+from ordeq_integrity.sequence import Outcome
 from ordeq_integrity.store.recorder import Recorder
 
 
-class Rechecks:
+class ChangedTables(Safeguard):
     """A node can get unchecked rows in two ways: an IO is loaded again, or a lazy frame reads a changed table."""
 
-    def __init__(self, graph: Graph, recorder: Recorder) -> None:
-        self._graph, self._recorder = graph, recorder
+    def __init__(self, selection: Selection, recorder: Recorder, sources: Mapping[CheckedTable, Source]) -> None:
+        super().__init__(selection, recorder, sources)
+        self._files = FileWatch(self.graph)
         # Each evaluated check, with the frames that it must pass on.
         self._checks: dict[PlannedCheck, Check] = {}
         # Each checked input before any repair, and those that nodes receive in a repaired form.
@@ -33,14 +39,16 @@ class Rechecks:
         # For each check, the lazy tables that a node has written since it was last evaluated.
         self._written: dict[PlannedCheck, set[CheckedTable]] = defaultdict(set)
 
-    def add(
-        self,
-        stage: Stage,
-        checks: Mapping[PlannedCheck, Check],
-        before: Mapping[CheckedTable, Source],
-        after: Mapping[CheckedTable, Source],
+    def before_checks(
+        self, stage: Stage, checks: Mapping[PlannedCheck, Check], loaded: Mapping[CheckedTable, Source]
     ) -> None:
-        """Remember a stage's checks. `before` and `after` hold the tables before and after its repairs."""
+        for planned in checks:
+            self._files.add(planned, loaded)
+
+    def after_checks(
+        self, stage: Stage, checks: Mapping[PlannedCheck, Check], loaded: Mapping[CheckedTable, Source]
+    ) -> None:
+        before, after = loaded, self.sources
         self._repaired.update(table for table in before if after[table] is not before[table])
         for table in (table for table in before if not table.producer):
             self._loaded.setdefault(table, before[table])
@@ -63,23 +71,39 @@ class Rechecks:
                 if is_lazy(value):
                     self._queried[io] |= tables
 
-    def after_save(self, step: Step, with_changed_files: Collection[AnyIO]) -> None:
+    def before_save(self, stage: Stage, saving: Mapping[AnyIO, Any], *, is_checked: bool) -> list[Result]:
+        return self._check_files(stage.step, f"the outputs of {stage.step.name} were not saved") if stage.step else []
+
+    def after_save(self, stage: Stage) -> list[Result]:
+        if (step := stage.step) is None:
+            return []
+        with_changed_files = self._files.allow_writes_of(step)
         for table, source in self._loaded.items():
-            is_named = step in table.writers and self._graph.may_write(step, table.io)
+            is_named = step in table.writers and self.graph.may_write(step, table.io)
             if (is_named or table.io in with_changed_files) and is_lazy(source.native):
                 for planned in (planned for planned in self._checks if table in planned.tables):
                     self._written[planned].add(table)
+        return self._check_files(step, f"what {step.name} has written may hold unchecked rows")
 
-    def before_node(self, step: Step) -> Iterator[tuple[str, Exception]]:
-        """Repeat the checks whose tables may have changed before this node. Yield those that cannot be repeated."""
+    def _check_files(self, step: Step, consequence: str) -> list[Result]:
+        return [
+            self.recorder.record_error(name, DeclarationError(f"{files} changed after the check, so {consequence}"))
+            for name, files in self._files.changes_for(step)
+        ]
+
+    def before_node(self, step: Step) -> list[Result]:
+        """Repeat the checks whose tables may have changed before this node."""
+        results, faults = self._check_files(step, f"{step.name} was not run"), Faults[str]()
         reloaded = {self._reloaded.pop(io): io for io in step.reads if io in self._reloaded}
         queried = self._queried_by(step)
         for planned in self._checks if reloaded else list(self._written):
             is_due = reloaded.keys() & planned.tables or queried & self._written.get(planned, set())
-            if is_due and (fault := attempt(self._recheck, planned, step, reloaded)):
-                yield planned.name, fault
+            if is_due:
+                with faults.of(planned.name):
+                    results += self._recheck(planned, step, reloaded)
+        return results + [self.recorder.record_error(name, fault) for name, fault in faults.items()]
 
-    def _recheck(self, planned: PlannedCheck, step: Step, reloaded: Mapping[CheckedTable, AnyIO]) -> None:
+    def _recheck(self, planned: PlannedCheck, step: Step, reloaded: Mapping[CheckedTable, AnyIO]) -> list[Result]:
         check, written = self._checks[planned], self._written.pop(planned, set())
         checked = dict(zip((planned.child, *planned.parents), (check.child, *check.parents), strict=False))
         checked |= {table: self._loaded[table] for table in self._repaired & self._loaded.keys()}
@@ -98,14 +122,15 @@ class Rechecks:
                 "the IO that the key names"
             )
         if not (changed or frames):
-            return
+            return []
         unrepaired = {table: now for table, now in frames.items() if table not in self._repaired}
         check = self._checks[planned] = _with_frames(planned, check, unrepaired)
         result, findings = evaluate_unrecorded(for_another_frame(check))
         if result.stops or (result.orphan_count and not planned.key.can_owe_rows):
             names = " and ".join(table.name for table in changed or frames)
             hint = f"this is a second check, just before {step.name}, as an earlier node may have changed {names}"
-            self._recorder.store([(replace(result, hints=[hint, *result.hints]), findings)])
+            return self.recorder.store([Outcome(replace(result, hints=[hint, *result.hints]), findings)])
+        return []
 
     def _queried_by(self, step: Step) -> set[CheckedTable]:
         return {table for io in step.reads for table in self._queried.get(io, ())}
@@ -119,7 +144,9 @@ def _load(table: CheckedTable, io: AnyIO) -> Source:
 def _is_unchanged(old: Source, new: Source) -> bool:
     if is_lazy(old.native) or is_lazy(new.native):
         return False
-    return attempt(lambda: old.adapter.fetch().equals(new.adapter.fetch())) is True
+    with ignoring_errors():
+        return old.adapter.fetch().equals(new.adapter.fetch())
+    return False
 
 
 def _with_frames(planned: PlannedCheck, check: Check, frames: Mapping[CheckedTable, Source]) -> Check:

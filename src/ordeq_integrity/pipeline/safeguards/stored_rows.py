@@ -1,20 +1,23 @@
 """Loads and checks the rows that are already stored in a table, as opposed to those that a node returns."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import polars as pl
 from ordeq import Input
 
+from ordeq_integrity.declare.rule import Rule
 from ordeq_integrity.files import lake
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.stored_table import StoredTable
-from ordeq_integrity.measure.findings import Findings
+from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.loading import load_source
-from ordeq_integrity.result import Result
-from ordeq_integrity.sequence import evaluate
+from ordeq_integrity.sequence import Outcome, evaluate
 
+MOST_KEYS_REMEMBERED = 5_000_000
 _PARENT_LIMITS: dict[str, Any] = {"min_child_count": None, "max_child_count": None, "duplicate_parents": "allow"}
 # The options for rows that cannot be repaired. A repair's limits allow rows to be removed, not to stay as orphans.
 _NO_ORPHANS: dict[str, Any] = {
@@ -46,10 +49,10 @@ def is_absent(io: AnyIO) -> bool:
     return path is not None and not path.exists()
 
 
-def check_stored_rows(check: Check, *, is_strict: bool) -> tuple[Result, Findings | None]:
+def check_stored_rows(check: Check, *, is_strict: bool) -> Outcome:
     """Look only for orphans, with no backlog. If the check is strict, only `known` can allow an orphan."""
-    declared = replace(check.declared, checked_stored_rows=True, **_PARENT_LIMITS)
-    check = replace(check, rule=replace(check.rule, **_PARENT_LIMITS), declared=declared)
+    declared = replace(check.declared, **_PARENT_LIMITS)
+    check = replace(check, rule=replace(check.rule, **_PARENT_LIMITS), declared=declared, is_of_stored_rows=True)
     return evaluate_unrecorded(_strict(check) if is_strict else check)
 
 
@@ -64,8 +67,22 @@ def _strict(check: Check) -> Check:
     return replace(check, rule=replace(check.rule, **_NO_ORPHANS), declared=declared)
 
 
-def evaluate_unrecorded(check: Check) -> tuple[Result, Findings | None]:
+def evaluate_unrecorded(check: Check) -> Outcome:
     """Evaluate one check without the results folder or the backlog."""
-    evaluation = evaluate([check])
-    (result,), (found,) = evaluation.results.values(), evaluation.measured.values()
-    return result, found if isinstance(found, Findings) else None
+    return evaluate([check]).outcomes[0]
+
+
+def keys_of(rule: Rule, parents: Sequence[Source]) -> pl.DataFrame | None:
+    """Return the parents' selected keys, with their validity periods if any. Return None if there are too many.
+
+    Columns are named by position and type. So a key whose type changes counts as lost, and a cast cannot hide a loss.
+    """
+    frames, room = [], MOST_KEYS_REMEMBERED
+    for parent in parents:
+        columns = list(dict.fromkeys(map(parent.column, rule.parent_parts)))
+        rows = parent.open(rule.parent_parts, rule.parent_where, numbered=False).select(columns)
+        keys = tables.fetch(rows.head(room + 1)).cast({pl.Categorical: pl.String, pl.Enum: pl.String})
+        if (room := room - keys.height) < 0:
+            return None
+        frames.append(keys.rename({name: f"{place} {keys[name].dtype}" for place, name in enumerate(columns)}))
+    return pl.concat(frames, how="diagonal")

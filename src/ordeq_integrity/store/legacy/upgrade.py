@@ -1,4 +1,4 @@
-"""Upgrades a results folder from version 0.1 or 0.2, and reads a folder that has not been upgraded yet.
+"""Upgrades a results folder from an older version, and reads a folder that has not been upgraded yet.
 
 The first writer upgrades in three steps. Each can be repeated after a kill, and no data is removed before it is copied:
 
@@ -8,29 +8,27 @@ The first writer upgrades in three steps. Each can be repeated after a kill, and
 3. The run index is built from `runs/` and the history. From then on, the folder counts as upgraded.
 """
 
-import json
 import logging
-import sqlite3
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
 
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.result import Result
 from ordeq_integrity.runs import Run
 from ordeq_integrity.store import folder as names
-from ordeq_integrity.store.database import HistoryError, has_moved_tables, reading, upgrading
-from ordeq_integrity.store.decoding import DamagedFileError
+from ordeq_integrity.store.database import HistoryError, reading, upgrading
 from ordeq_integrity.store.failures import partitions_after
 from ordeq_integrity.store.files import StoreError, concurrently
 from ordeq_integrity.store.folder import ResultsFolder, in_run
+from ordeq_integrity.store.legacy.history import has_moved_tables, state_files
+from ordeq_integrity.store.legacy.keys import NO_HISTORY, has_second_file, merge_files_of_keys
+from ordeq_integrity.store.legacy.runs import RUN_OF_0_1
 from ordeq_integrity.store.partition_table import PartitionRecord, PartitionTable, later_in_series
-from ordeq_integrity.store.run_files import RECORD, RUN_OF_0_1, is_our_results_file, last_to_end, runs_in
+from ordeq_integrity.store.run_files import RECORD, is_our_results_file, last_to_end, runs_in
 from ordeq_integrity.store.run_index import RUN_INDEX, RunIndex, index_file
-from ordeq_integrity.store.state import StateFile, T
+from ordeq_integrity.store.state import DamagedFileError, StateFile, T
 
 logger = logging.getLogger("ordeq_integrity")
 
@@ -74,7 +72,9 @@ def read_state(file: StateFile[T]) -> T:
     if not folder.is_upgraded:
         with reading(folder) as database:
             if has_moved_tables(database):
-                return file.decode(_state_files(database, only=file.name).get(file.name))
+                return file.decode(state_files(database, only=file.name).get(file.name))
+        if has_second_file(folder.files, file.name):
+            return file.decode(folder.files.read(file.name) or NO_HISTORY)
     return file.read()
 
 
@@ -88,6 +88,10 @@ def _upgrade_index(folder: ResultsFolder, index: RunIndex | None) -> RunIndex:
     if index is None:
         _copy_files_of_0_1(folder)
         index = _rebuild_index(folder)
+    merge_files_of_keys(folder.files)
+    # Version 0.3 kept the parents' keys without a checksum. The next check of the stored rows writes them again.
+    unchecked = (name for name in folder.files.names_in(names.PARENT_KEYS) if name.endswith(".parquet"))
+    folder.files.delete_files([f"{names.PARENT_KEYS}/{name}" for name in unchecked])
     has_checks = folder.files.exists(names.STORED_CHECKS_MARKER)
     return replace(index, is_upgraded=is_upgraded, may_have_stored_checks=has_checks)
 
@@ -109,44 +113,9 @@ def _move_state_out_of_history(folder: ResultsFolder) -> None:
             return
     with upgrading(folder) as database:
         # Another run may have done it while this one waited for the lock.
-        files = _state_files(database) if has_moved_tables(database) else {}
+        files = state_files(database) if has_moved_tables(database) else {}
         # Unlike `write`, `update` makes sure that the content has reached the disk.
         concurrently(lambda name: folder.files.update(name, lambda _: files[name]), list(files))
-
-
-def _state_files(database: sqlite3.Connection, only: str | None = None) -> dict[str, bytes]:
-    """Return the content of each state file, by name. With `only`, the other checks' orphan keys are left out."""
-    documents: dict[str, dict[str, Any]] = defaultdict(lambda: {"checks": []})
-    if keys := database.execute("SELECT * FROM api_keys ORDER BY created_at").fetchall():
-        documents[names.API_KEYS] = {"keys": {key["id"]: dict(key) for key in keys}}
-    stored = database.execute(
-        """SELECT id AS number, catalog, definition, created_at, is_active, last_started_at
-        FROM stored_checks JOIN checks ON id = check_id ORDER BY id"""
-    )
-    for (last_number,) in database.execute("SELECT seq FROM sqlite_sequence WHERE name = 'checks'").fetchall():
-        documents[names.STORED_CHECKS] = {
-            "last_number": last_number,
-            "checks": [
-                dict(row) | {"definition": json.loads(row["definition"]), "is_active": bool(row["is_active"])}
-                for row in stored
-            ],
-        }
-    for check in database.execute("SELECT * FROM checks").fetchall():
-        if only in (None, file := names.check_file(names.ORPHAN_KEYS, check["name"])):
-            documents[file]["checks"].append(_keys_of(database, check))
-    return {name: json.dumps({"version": 1} | document).encode() for name, document in documents.items()}
-
-
-def _keys_of(database: sqlite3.Connection, check: sqlite3.Row) -> dict[str, Any]:
-    times = "first_seen, last_seen, resolved_at, gone_at"
-    query = f"SELECT {times}, json_group_array(key) AS keys FROM orphan_keys WHERE check_id = ? GROUP BY {times}"
-    return {
-        "name": check["name"],
-        "module": check["module"],
-        "columns": json.loads(check["key_columns"] or "null"),
-        "is_capped": bool(check["keys_capped"]),
-        "groups": [dict(row) | {"keys": json.loads(row["keys"])} for row in database.execute(query, [check["id"]])],
-    }
 
 
 def _copy_files_of_0_1(folder: ResultsFolder) -> None:

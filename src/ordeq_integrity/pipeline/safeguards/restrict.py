@@ -4,33 +4,47 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ordeq_integrity.errors import attempt
+from ordeq_integrity.errors import ignoring_errors, on_error
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.stored_table import StoredTable
-from ordeq_integrity.measure.findings import Findings
+from ordeq_integrity.measure.clean_files import without
 from ordeq_integrity.measure.source import Check, Source
-from ordeq_integrity.pipeline.stored_rows import check_stored_rows, is_absent, load_stored
+from ordeq_integrity.pipeline.safeguards import Safeguard
+from ordeq_integrity.pipeline.safeguards.stored_rows import check_stored_rows, is_absent, keys_of, load_stored
+from ordeq_integrity.planning.order import Stage
 from ordeq_integrity.planning.restrictions import Restriction
 from ordeq_integrity.planning.same_data import point_alike
 from ordeq_integrity.result import SET_ASIDE, Result, with_error
-from ordeq_integrity.store.parent_keys import keys_of, without
+from ordeq_integrity.sequence import Outcome
 from ordeq_integrity.text import counted
 
 
-def check_restriction(restriction: Restriction, saving: Mapping[AnyIO, Any]) -> tuple[Result, Findings | None] | None:
+class Restrictions(Safeguard):
+    def before_save(self, stage: Stage, saving: Mapping[AnyIO, Any], *, is_checked: bool) -> list[Result]:
+        passed = []
+        for restriction in (each for each in self.selection.restrictions if each.output in saving):
+            declared = restriction.declared
+            if failure := _check_restriction(restriction, saving):
+                return self.recorder.store([failure])
+            if not any(check.name == declared.name for check in self.selection.checks):
+                hint = f"{declared.parents[restriction.place]} drops no key that stored rows refer to"
+                passed.append(Result.of(declared, "pass", hints=[hint]))
+                self.recorder.record(passed[-1])
+        return passed
+
+
+def _check_restriction(restriction: Restriction, saving: Mapping[AnyIO, Any]) -> Outcome | None:
     """Return the result that stops a node's outputs from being saved, if there is one."""
     if StoredTable(restriction.output).mode == "append":
         return None
-    found = attempt(_look_for_dropped_keys, restriction, saving)
-    if isinstance(found, Exception):
-        parent = restriction.declared.parents[restriction.place]
-        return with_error(restriction.declared, found, f"{parent} was not saved, as it may drop keys in use: "), None
-    return found
+    errors: list[Exception] = []
+    with on_error(errors.append):
+        return _look_for_dropped_keys(restriction, saving)
+    doing = f"{restriction.declared.parents[restriction.place]} was not saved, as it may drop keys in use: "
+    return Outcome(with_error(Result.of(restriction.declared), errors[0], doing))
 
 
-def _look_for_dropped_keys(
-    restriction: Restriction, saving: Mapping[AnyIO, Any]
-) -> tuple[Result, Findings | None] | None:
+def _look_for_dropped_keys(restriction: Restriction, saving: Mapping[AnyIO, Any]) -> Outcome | None:
     declared, place = restriction.declared, restriction.place
     # A pending row needs its key as much as an older one.
     at = restriction.key.at if restriction.key.valid_between else None
@@ -41,9 +55,11 @@ def _look_for_dropped_keys(
         return Source(name, saving[output]) if (output := next(replaced, None)) else load_stored(name, io)
 
     new = Source(declared.parents[place], saving[restriction.output])
-    old = attempt(load_stored, new.name, restriction.parents[place])
-    old_keys = old if isinstance(old, Exception) else attempt(keys_of, rule, [old])
-    if not isinstance(old_keys, Exception | None):
+    old = old_keys = None
+    with ignoring_errors():
+        stored = load_stored(new.name, restriction.parents[place])
+        old, old_keys = stored, keys_of(rule, [stored])
+    if old_keys is not None:
         new_keys = keys_of(rule, [new])
         if new_keys is not None and without(old_keys, new_keys).is_empty():
             return None
@@ -56,7 +72,7 @@ def _look_for_dropped_keys(
     if not result.stops:
         return None
     rows = result.orphan_count
-    if findings and isinstance(old, Source) and not isinstance(old_keys, Exception):
+    if findings and old:
         # Rows that were orphans already do not stop the save. With `original`, new orphans get the reason SET_ASIDE.
         parents[place] = replace(new, original=old)
         compared, _ = check_stored_rows(Check(rule, child, parents, declared), is_strict=True)
@@ -66,4 +82,4 @@ def _look_for_dropped_keys(
         f"{new.name} was not saved, as it would drop the keys of {counted(rows, 'stored row')} (on_delete='restrict'). "
         "Keep those keys, change those rows first, or accept them with known="
     )
-    return replace(result, hints=[hint, *result.hints]) if findings else result, findings
+    return Outcome(replace(result, hints=[hint, *result.hints]) if findings else result, findings)

@@ -6,13 +6,11 @@ from dataclasses import dataclass, field
 import polars as pl
 from ordeq import Input
 
-from ordeq_integrity.errors import attempt
 from ordeq_integrity.files.parquet_files import Fingerprint, fingerprint, parquet_files
 from ordeq_integrity.identity.ordeq_private import AnyIO, load_options_of
 from ordeq_integrity.identity.stored_table import StoredTable
-from ordeq_integrity.measure.polars_unstable import pinned_schema
 from ordeq_integrity.measure.source import Source
-from ordeq_integrity.pipeline.loading import is_lazy, load_source
+from ordeq_integrity.pipeline.loading import is_lazy, load_source, pin_files
 from ordeq_integrity.planning.graph import Graph, Step
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck
 from ordeq_integrity.text import some
@@ -42,7 +40,7 @@ class FileWatch:
         graph = self._graph
         for table in (table for table in check.tables if is_lazy(sources[table].native)):
             if isinstance(sources[table].native, pl.LazyFrame):
-                attempt(pinned_schema, sources[table].native)
+                pin_files(sources[table])
             # A node's lazy frame is a query on the inputs upstream of it.
             upstream = graph.lineage([table.producer]) if table.producer else ()
             ios = [io for step in upstream for io in step.node.inputs] if upstream else [table.io]

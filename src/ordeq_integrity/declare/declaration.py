@@ -1,31 +1,72 @@
-"""Turns a rule into the fields that every result has: its name, its description in words and its fingerprint."""
+"""A check's identity and meaning, apart from its data: its name, its rule in words and its fingerprint."""
 
 import hashlib
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from ordeq_integrity.declare.rule import Nulls, Rule, labels
-from ordeq_integrity.result import Result
-from ordeq_integrity.result.message import limit_in_words
-from ordeq_integrity.text import grouped, shown
+from ordeq_integrity.text import counted, grouped, percent, shown
 
 _NOT_IN_FINGERPRINT = ("on", "parent_on", "name", "description", "owner", "row_key", "row_version", "snapshot")
 _NULLS = {"allow": "Null keys are allowed.", "full": "Partly null keys are orphans.", "fail": "Null keys are orphans."}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declaration:
+    name: str
+    description: str | None = None
+    owner: str | None = None
+    module: str | None = None
+    catalog: str | None = None
+    stored: bool = False
+    child: str = ""
+    parents: list[str] = field(default_factory=list)
+    # Empty for a user's own check node.
+    on: list[str] = field(default_factory=list)
+    parent_on: list[str] = field(default_factory=list)
+    rule: str = ""
+    fingerprint: str = ""
+    # A stored result may lack the next two fields. The defaults are what applied to it.
+    nulls: str = "allow"
+    duplicate_parents: str = "warn"
+    on_orphans: str = "fail"
+    max_orphan_count: int | None = None
+    max_orphan_percent: float | None = None
+    min_child_count: int | None = None
+    max_child_count: int | None = None
+    measure: str | None = None
+    known_path: Path | None = None
+
+    @property
+    def qualified_name(self) -> str:
+        """Two modules can each declare a check with the same name. Those are different checks."""
+        return f"{self.module or ''}:{self.name}"
+
+    @property
+    def relationship(self) -> str:
+        """Text such as `orders.product_id -> dim_product.product_id`."""
+        targets = " or ".join(f"{parent}.{grouped(self.parent_on)}" for parent in self.parents)
+        return f"{self.child}.{grouped(self.on)} -> {targets}" if self.on else ""
+
+
+def limit_in_words(max_count: int | None, max_percent: float | None) -> str:
+    limits = [] if max_count is None else [counted(max_count, "row")]
+    if max_percent is not None:
+        limits.append(percent(float(max_percent)))
+    return " and ".join(limits)
 
 
 def default_name(rule: Rule, child: str, parents: Sequence[str]) -> str:
     return re.sub(r"\W+", "_", "_".join([child, *labels(rule.keys), *parents])).strip("_")
 
 
-def blank_result(rule: Rule, child: str, parents: Sequence[str], *, refers_to_itself: bool) -> Result:
-    """Return the result of a check that has not been evaluated."""
+def declaration_of(rule: Rule, child: str, parents: Sequence[str], *, refers_to_itself: bool) -> Declaration:
     nulls = rule.null_policy(refers_to_itself=refers_to_itself)
-    return Result(
+    return Declaration(
         name=rule.name or default_name(rule, child, parents),
-        status="skipped",
         description=rule.description,
         owner=rule.owner,
         child=child,

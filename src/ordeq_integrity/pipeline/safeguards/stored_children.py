@@ -3,21 +3,33 @@
 The node returns only its batch, so the ordinary check sees only new rows.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
-from ordeq_integrity.errors import DeclarationError, attempt
+from ordeq_integrity.errors import DeclarationError, Faults, ignoring_errors, on_error
+from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.stored_table import StoredTable
+from ordeq_integrity.measure.per_row import rule_signature
 from ordeq_integrity.measure.source import Check, Source
-from ordeq_integrity.pipeline.stored_rows import check_stored_rows, is_absent, load_stored, reader_of
+from ordeq_integrity.pipeline.safeguards import Safeguard
+from ordeq_integrity.pipeline.safeguards.stored_rows import (
+    MOST_KEYS_REMEMBERED,
+    check_stored_rows,
+    is_absent,
+    keys_of,
+    load_stored,
+    reader_of,
+)
 from ordeq_integrity.planning.graph import Graph
 from ordeq_integrity.planning.order import Stage
+from ordeq_integrity.planning.selection import Selection
 from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck, is_loaded_again
 from ordeq_integrity.result import Result, with_error
-from ordeq_integrity.store.parent_keys import MOST_KEYS_REMEMBERED, ParentKeys, keys_of
-from ordeq_integrity.store.per_check import qualified_name
+from ordeq_integrity.sequence import Outcome
+from ordeq_integrity.store.parent_keys import ParentKeys
 from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import counted
 
@@ -31,8 +43,43 @@ def earlier_rows(table: CheckedTable, graph: Graph) -> list[Source]:
     """Return the stored rows that the coming save is known to keep. A table's first run finds none."""
     if not keeps_rows(table, graph) or StoredTable(table.io).mode not in ("append", "merge") or is_absent(table.io):
         return []
-    stored = attempt(load_stored, table.name, table.io)
-    return [stored] if isinstance(stored, Source) and isinstance(attempt(stored.head, 1), pl.DataFrame) else []
+    with ignoring_errors():
+        stored = load_stored(table.name, table.io)
+        stored.head(1)
+        return [stored]
+    return []
+
+
+class StoredChildren(Safeguard):
+    def __init__(self, selection: Selection, recorder: Recorder, sources: Mapping[CheckedTable, Source]) -> None:
+        super().__init__(selection, recorder, sources)
+        # The checked tables that are being saved, and that keep their earlier rows.
+        self._children: dict[str, StoredChild] = {}
+
+    def before_save(self, stage: Stage, saving: Mapping[AnyIO, Any], *, is_checked: bool) -> list[Result]:
+        if not is_checked:
+            return []
+        self._children = {
+            check.name: StoredChild(check, self.sources, self.graph, self.recorder)
+            for check in stage.checks
+            if keeps_rows(check.child, self.graph) and not check.variant
+        }
+        return self._for_each_child(lambda child: child.before_save(stage))
+
+    def after_save(self, stage: Stage) -> list[Result]:
+        results = self._for_each_child(lambda child: child.after_save(stage))
+        self._children = {}
+        return results
+
+    def _for_each_child(self, action: Callable[["StoredChild"], None]) -> list[Result]:
+        """Return the results that the action has changed."""
+        before, faults = {name: self.recorder.result_of(name) for name in self._children}, Faults[str]()
+        for name, child in self._children.items():
+            with faults.of(name):
+                action(child)
+        for name, fault in faults.items():
+            self.recorder.record_error(name, fault, "its stored rows could not be checked: ")
+        return [result for name, earlier in before.items() if (result := self.recorder.result_of(name)) != earlier]
 
 
 @dataclass(frozen=True)
@@ -51,14 +98,22 @@ class StoredChild:
         self, check: PlannedCheck, sources: Mapping[CheckedTable, Source], graph: Graph, recorder: Recorder
     ) -> None:
         self._check, self._sources, self._graph, self._recorder = check, dict(sources), graph, recorder
-        self._batch = next(result for result in recorder.run.results if result.name == check.name)
+        self._batch = recorder.result_of(check.name)
         self._mode = StoredTable(check.child.io).mode
-        signature = f"{check.declared.fingerprint} {StoredTable(check.child.io).location()}"
-        self._memory = ParentKeys(recorder.folder, f"stored rows of {qualified_name(check.declared)}", signature)
+        self._rule = rule_signature(check.key, check.declared)
+        # Rows that were accepted as known are orphans again when their key leaves the file.
+        known = check.declared.known_path
+        accepted = known.read_bytes() if known and known.is_file() else None
+        signature = repr((self._rule, accepted, StoredTable(check.child.io).location()))
+        self._memory = ParentKeys(recorder.folder, f"stored rows of {check.declared.qualified_name}", signature)
         self._full_check: _FullCheck | None = None
 
     def before_save(self, stage: Stage) -> None:
         """Look for lost parent keys. New keys are remembered before the save, in case the run is killed after it."""
+        if self._check.key.on_delete == "ignore":
+            # Rows are now stored without regard to the remembered keys.
+            self._memory.forget()
+            return
         parents = self._parents(unsaved=stage.held)
         self._full_check = full_check = self._compare(parents)
         # An append cannot fix stored rows, and a retry would append again. So the check must fail before the save.
@@ -69,6 +124,8 @@ class StoredChild:
         # A merge may have deleted keys of the table itself, or of a parent that was saved with it.
         modes = {StoredTable(table.io).mode for table in self._check.parents if table.io in stage.held}
         may_have_deleted = not modes <= {"append", "overwrite"}
+        if self._check.key.on_delete == "ignore":
+            return
         if not (self._full_check or may_have_deleted or self._batch.known_count):
             return
         parents = self._parents(unsaved=())
@@ -100,13 +157,15 @@ class StoredChild:
         return keeps_rows(table, self._graph) and not is_loaded and reader_of(table.io) is not None
 
     def _keys(self, parents: list[Source]) -> pl.DataFrame | None:
-        return keys_of(self._check.key, parents) if self._recorder.keeps_history else None
+        return keys_of(self._check.key, parents) if self._recorder.keeps_history and self._rule else None
 
     def _compare(self, parents: list[Source]) -> _FullCheck | None:
         names = " and ".join(self._check.declared.parents)
         if (keys := self._keys(parents)) is None:
             # This run may store rows with keys that the remembered set lacks, so that set is no longer valid.
             self._memory.forget()
+            if self._rule is None:
+                return _FullCheck("the rule has an expression whose result for the same row may change")
             why = f"there are over {MOST_KEYS_REMEMBERED:,}" if self._recorder.keeps_history else "the history is off"
             return _FullCheck(f"the keys of {names} are not remembered, since {why}")
         if (lost := self._memory.compare(keys)) is None:
@@ -118,13 +177,7 @@ class StoredChild:
         if (reader := reader_of(check.declared_child or child.io, child.io)) is None:
             self._report_unreadable(full_check)
             return
-        if isinstance(stored := attempt(load_stored, child.name, reader), Exception):
-            result, findings = with_error(self._batch, stored), None
-        else:
-            declared = replace(check.declared, origins=self._batch.origins)
-            result, findings = check_stored_rows(
-                Check(check.key, stored, parents, declared), is_strict=check.key.repairs
-            )
+        result, findings = self._evaluate_stored(reader, parents)
         # The next run must check pending rows and warnings again.
         is_clean = result.status == "pass" or (result.status == "warn" and not result.reasons)
         if is_clean:
@@ -132,7 +185,16 @@ class StoredChild:
         # Before the first save, there may be no table to load.
         elif is_saved or result.status == "fail" or (result.status == "error" and full_check.lost is not None):
             hints = [*self._explain(full_check, result, is_saved=is_saved), *result.hints]
-            self._recorder.store([(replace(result, hints=hints), findings)])
+            self._recorder.store([Outcome(replace(result, hints=hints), findings)])
+
+    def _evaluate_stored(self, reader: AnyIO, parents: list[Source]) -> Outcome:
+        check, errors = self._check, list[Exception]()
+        with on_error(errors.append):
+            whole = Check(
+                check.key, load_stored(check.child.name, reader), parents, check.declared, self._batch.origins
+            )
+            return check_stored_rows(whole, is_strict=check.key.repairs)
+        return Outcome(with_error(self._batch, errors[0]))
 
     def _settle(self, full_check: _FullCheck) -> None:
         self._full_check = None
