@@ -65,7 +65,7 @@ def test_a_row_key_that_two_series_merge_into_one_table_stops_the_run(are_two_ro
     with pytest.raises(DeclarationError, match=r'id 2 is owed by partition "2026-12-01/nl".*tells them apart') as error:
         load("2026-12-01/lu", of_lu, "A", sales)
     if not are_two_rows:
-        assert follow(error, "of its key:").status == 0
+        assert follow(error, "for its parent:").status == 0
     load("2026-12-01/lu", of_lu, "A", sales, row_key=["shop", "id"] if are_two_rows else "id")
     assert (total(sales.path), len(owed())) == (17, are_two_rows)
 
@@ -103,6 +103,48 @@ class ByNumbers(Output):
 def test_an_output_may_have_a_field_for_each_number_of_the_date():
     load("2026-12-31", DAY_1, "A", ByNumbers("lake", "sales", 2026, 12, 31))
     assert load("2027-01-01", [], "AB", ByNumbers("lake", "sales", 2027, 1, 1)).replayed_count == 1
+
+
+@dataclass(frozen=True)
+class ByTime(Output):
+    root: str
+    name: str
+    period: str
+
+    def save(self, rows):
+        rows.write_parquet(f"sales_{self.period}.parquet")
+
+
+@pytest.mark.parametrize("length", [len("2026-12"), len("2026-12-31")])
+def test_an_output_may_have_a_field_with_the_day_or_the_month(length):
+    load("shop7/2026-12-31", DAY_1, "A", ByTime("lake", "sales", "2026-12-31"[:length]))
+    assert load("shop7/2027-01-01", [], "AB", ByTime("lake", "sales", "2027-01-01"[:length])).replayed_count == 1
+
+
+def test_rows_that_a_test_owes_can_be_dropped():
+    real = Sales("sales.parquet", "append")
+    load("2026-01-01", DAY_1, "A", real, io=Sales("test.parquet", "append"))
+    with pytest.raises(DeclarationError, match="rows of a test") as error:
+        load("2026-12-02", [(3, "A", 1)], "AB", real)
+    assert follow(error, "drop them:").status == 0
+    load("2026-12-02", [(3, "A", 1)], "AB", real)
+    assert (total(real.path), owed()) == (1, {})
+
+
+def test_a_log_beside_a_merge_does_not_bring_back_an_old_version():
+    def day(name, rows, products):
+        source = Input(orders(*rows).with_columns(version=int(name[-1])))
+        parent = Input(pl.DataFrame({"product": list(products)}))
+        outputs = [Sales("sales.parquet", "merge"), Sales("log.parquet", "append")]
+        key = ForeignKey(source, parent, on="product", name="fk", row_version="version", **REPLAY)
+        sell = node(lambda rows: (rows, rows), inputs=source, outputs=outputs)
+        run(sell, checks=key, partition=name, safe_to_rerun=outputs[1:])
+
+    day("2026-12-01", DAY_1, "A")
+    day("2026-12-03", [(3, "A", 1)], "AB")
+    day("2026-12-02", [(2, "B", 600)], "AB")
+    day("2026-12-03", [(3, "A", 1)], "AB")
+    assert (total("sales.parquet"), command("status").status) == (611, 0)
 
 
 def test_a_resource_names_an_output_whose_path_changes_by_itself():

@@ -22,6 +22,7 @@ from ordeq_integrity.identity.partition import Partition
         ("2026-12-03/nl", "*/nl", "2026-12"),
         ("nl_2026-1-3", "nl_*", "2026-01"),
         ("2026-12-03/shop12", "*/shop12", "2026-12"),
+        *((f"2026-12-03/{tenant}", f"*/{tenant}", "2026-12") for tenant in ("t1", "h2", "1075", "101")),
         ("2026-12/shop1", "*/shop1", "2026-12"),
         ("shop1/2026-12-03", "shop1/*", "2026-12"),
         ("scheduled__2026-12-03T00:00:00+00:00", "scheduled__*", "2026-12"),

@@ -63,7 +63,8 @@ class Writer:
     outputs: frozenset[str]
     # True if all of these outputs merge.
     merges: bool
-    # True if one of these outputs, or another output of the run, appends. Other partitions then cannot simply rerun.
+    # True if the run appends to an output, so that later partitions should not have to run again. False if one of
+    # these outputs merges, because they must then run again in any case.
     appends: bool
 
     def shares_outputs(self, entry: "Entry | PartitionSample") -> bool:

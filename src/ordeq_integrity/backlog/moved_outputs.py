@@ -22,12 +22,19 @@ def refuse_moved_outputs(stored: TableLedger, use: TableUse, run: Run, folder: R
     ):
         return
     for name, new in moved_outputs(stored, outputs):
+        old = stored.outputs[name].table
         confirm = command_line("backlog", "--confirm-move", run.id, *folder.as_option)
+        advice = (
+            f"Give a test its own {OUT_SETTING}, and another tenant its own series (2026-12-03/nl). If the path "
+            'changes by itself, give it a resource (sales @ "sales") and confirm once'
+        )
+        if old.is_swapped and not new.is_swapped:
+            check = next(each for each in stored.entries if name in each.outputs).causes[0].check
+            drop = command_line("backlog", "--drop", "--output", name, *folder.as_option, check=check)
+            advice = f"If they are the rows of a test, which swapped that output, drop them: {drop}"
         raise RefusedError(
-            f"{name} has owed or moved rows of {use.name} at {stored.outputs[name].table.place}, but this run saves it "
-            f"at {new.place}. If it has moved, run: {confirm}\n"
-            f"Give a test its own {OUT_SETTING}, another tenant its own series (2026-12-03/nl), and a path that "
-            'changes by itself a resource (sales @ "sales")'
+            f"{name} has owed or moved rows of {use.name} at {old.place}, but this run saves it at {new.place}. "
+            f"If it has moved, run: {confirm}\n{advice}"
         )
 
 

@@ -99,7 +99,7 @@ def _one_row_or_two(draft: Draft, versions: RowVersions, entry: Entry, key: pl.D
     return DeclarationError(
         f"{versions.describe(key.row(0))} is owed by partition {shown(entry.owed_by)}, and this other series merges a "
         f"row with that row_key into {output} too. If they are two rows, add the column that tells them apart to "
-        f"row_key and to the merge. If they are one, drop the owed rows of its key: {drop}"
+        f"row_key and to the merge. If they are one, this drops all rows that wait for its parent: {drop}"
     )
 
 

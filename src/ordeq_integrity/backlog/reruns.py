@@ -36,12 +36,13 @@ def refuse_other_data(draft: Draft) -> None:
         _refuse(draft, "no rows at all")
     if lacking == sum(entry.rows for entry in owed):
         _require_an_earlier_row(draft, samples, [entry for entry in entries if entry.partition == partition])
-    if lacking and not draft.snapshot and any(each.rows is None or rows < each.rows for each in samples):
-        earlier = max((each.rows or 0 for each in samples), default=0)
-        shorter = f"only {rows:,} of its {earlier:,} rows, and " if earlier else ""
-        _refuse(
-            draft, f"{shorter}lacks {counted(lacking, 'owed row')}", " If rows get deleted from it, set snapshot=True."
-        )
+    # Older versions stored no sample, or no number of rows.
+    earlier = [each.rows for each in samples if each.rows is not None]
+    may_be_shorter = not samples or len(earlier) < len(samples) or rows < max(earlier)
+    if lacking and may_be_shorter and not draft.snapshot:
+        shorter = f"only {rows:,} of its {max(earlier):,} rows, and " if earlier else ""
+        remedy = " If each partition holds the whole table, and rows get deleted from it, set snapshot=True."
+        _refuse(draft, f"{shorter}lacks {counted(lacking, 'owed row')}", remedy)
 
 
 def _require_an_earlier_row(draft: Draft, samples: Sequence[PartitionSample], own: Sequence[Entry]) -> None:

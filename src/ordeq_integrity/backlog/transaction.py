@@ -204,8 +204,9 @@ class BacklogTransaction:
         return find_table(self._ledger or Ledger(), use, self._tables, saves=self._saves)
 
     def _writer(self, found: FoundTable) -> Writer:
-        merges = len(found.table.merging(found.outputs)) == len(found.outputs)
-        appends = bool(found.table.appending(found.outputs))
+        merging = found.table.merging(found.outputs)
+        merges = len(merging) == len(found.outputs)
+        appends = not merging and bool(found.table.appending(found.outputs))
         return Writer(self._run.id, self._run.partition, found.outputs, merges, appends)
 
     def _lock(self, use: TableUse) -> None:

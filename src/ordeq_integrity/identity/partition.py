@@ -20,9 +20,10 @@ def _separator(labels: str) -> str:
 
 # The year in 03-12-2026 does not start a time.
 _YEAR = r"(?<!\d)(?<!\d\d[-./]\d\d[-./])(?P<year>(?:19|20)\d\d)"
-_BEFORE_HOUR = _separator("hour|hr|hh?|T|日")
+# The tenants `t1` and `h2`, and the shop `1075`, are not times of day.
+_BEFORE_HOUR = _separator(r"hour|hr|日|(?<=\d)T|(?:hh?|T)(?==|\d\d)")
 _AFTER_HOUR = rf"(?:[:.]\d+|[-_h]\d\d(?![:\d])|{_separator('minute|min')}(?<=[=n])\d+)*"
-_CLOCK = rf"(?:[01]\d\d*|2[0-3]\d*|\d){_AFTER_HOUR}"
+_CLOCK = rf"(?:(?:[01]\d|2[0-3])(?:[0-5]\d(?:[0-5]\d+)?)?|\d){_AFTER_HOUR}"
 _ZONE = r"(?P<zone>Z|[+-]\d\d:?\d\d)?"
 _TIMES = [
     re.compile(pattern + r"(?!\d)", re.IGNORECASE)
@@ -107,6 +108,10 @@ class Partition(str):
             return ""
         start, end = self._time.span
         return self[:start] + _ANY_TIME + self[end:]
+
+    @property
+    def is_only_a_time(self) -> bool:
+        return self.series == _ANY_TIME
 
     @property
     def sortable_time(self) -> str:

@@ -116,12 +116,11 @@ class StoredTable:
 
 
 def _as_text(location: TableLocation, partition: Partition | None) -> str:
-    """Fields that choose a part of the store are hashed, as they may hold a secret. The numbers of a time are not."""
-    numbers = {
-        name: value for name, value in location.selectors if name in _TIME_FIELDS and re.fullmatch(r"\d{1,4}", value)
-    }
-    others = [(name, value) for name, value in location.selectors if name not in numbers]
-    if partition:
-        others = [(name, partition.masked(value)) for name, value in others]
-    time = "".join(f"?{name}={numbers[name]}" for name in _TIME_FIELDS if name in numbers)
-    return str(replace(location, selectors=tuple(others))) + time
+    """Fields that choose a part of the store are hashed, as they may hold a secret. A time and its numbers are not."""
+    given = dict(location.selectors)
+    fields = {name: partition.masked(value) if partition else value for name, value in given.items()}
+    numbers = [name for name in _TIME_FIELDS if re.fullmatch(r"\d{1,4}", given.get(name, ""))]
+    times = [name for name, value in fields.items() if Partition(value).is_only_a_time]
+    readable = "".join(f"?{name}={given[name]}" for name in (*numbers, *times))
+    others = tuple((name, value) for name, value in fields.items() if name not in (*numbers, *times))
+    return str(replace(location, selectors=others)) + readable

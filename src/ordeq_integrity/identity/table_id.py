@@ -57,7 +57,7 @@ class TableId:
         """Return True if this table of the current run is the one that an earlier run stored."""
         if self.resource and self.resource == stored.resource:
             return True
-        if stored.hashes and any(short_hash(str(each)) in stored.hashes for each in self._names):
+        if stored.hashes and self._has_hash_of(stored):
             return True
         if self.location or stored.location:
             return self._has_location_of(stored)
@@ -73,7 +73,7 @@ class TableId:
 
     def is_stored_with(self, other: "TableId") -> bool:
         """Return True if the two are in the very same table. Daily files are one output, but not one table."""
-        if self.location and other.location and not other.hashes:
+        if self.location and other.location:
             # The fields after the question mark choose rows within a table.
             return self.location.partition("?")[0] == other.location.partition("?")[0]
         return self.is_same(other)
@@ -82,9 +82,12 @@ class TableId:
         """Return True if a merge into this table may change the rows that an earlier run saved in `stored`."""
         return self.is_stored_with(stored) if self.is_same(stored) else self.may_be(stored)
 
-    @property
-    def _names(self) -> list[object]:
-        return [each for each in (self.variable, self.location, self.node) if each]
+    def _has_hash_of(self, stored: "TableId") -> bool:
+        if self.is_swapped and stored.location:
+            return False
+        masked = self.location and self.partition and self.partition.masked(self.location)
+        names = (self.variable, self.location, masked, self.node)
+        return any(short_hash(str(each)) in stored.hashes for each in names if each)
 
     def _has_location_of(self, stored: "TableId") -> bool:
         if self.location == stored.location:

@@ -120,8 +120,10 @@ def _upgraded_output(name: str, output: Document, partition: Partition) -> Docum
 
 def _in_series_of(partition: Partition, output: TableId) -> TableId:
     """The stored location is that of whichever series ran last. So a named series goes by the variable or the node."""
-    if not output.location or partition.series in ("", "*"):
+    if not output.location:
         return output
+    if partition.series in ("", "*"):
+        return replace(output, partition=output.partition or partition or None)
     if output.partition and output.partition.series != "*":
         output = replace(output, location=output.location.replace(output.partition, partition), partition=partition)
     return replace(output, hashes=tuple(short_hash(str(each)) for each in (output.variable, output.node) if each))

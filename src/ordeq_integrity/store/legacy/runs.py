@@ -103,6 +103,4 @@ def _hashed(output: str) -> Document:
 
 def _named(label: str) -> Document:
     """A label is a variable, a node, or a location with a star for the partition's name."""
-    if label.startswith("at "):
-        return as_document(TableId(location=label.removeprefix("at "), partition=Partition("*")))
-    return _hashed(short_hash(label))
+    return _hashed(short_hash(label.removeprefix("at ")))
