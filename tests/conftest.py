@@ -11,7 +11,6 @@ import pytest
 import typer.main
 from hypothesis import HealthCheck, settings
 
-from ordeq_integrity.planning import naming
 from support import mariadb as mariadb_server
 from support.effort import cases
 from support.engines import Engine
@@ -167,9 +166,6 @@ def _set_libraries_aside(_fifties_of_modules):
     # They are millions of objects that stay to the end, so the garbage collector need not search them.
     gc.collect()
     gc.freeze()
-    # Nor need each run search them for the names of the user's tables.
-    packages = (module for name, module in list(sys.modules.items()) if "." not in name)
-    naming._LIBRARIES.update(each.__name__ for each in packages if "site-packages" in repr(each))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ordeq_integrity.backlog.totals import missing, status
     from ordeq_integrity.declare.foreign_key import ForeignKey
     from ordeq_integrity.errors import DeclarationError, IntegrityError
+    from ordeq_integrity.evaluate import check, validate_referential_integrity
     from ordeq_integrity.files.table import Table
-    from ordeq_integrity.frames import check, validate_referential_integrity
     from ordeq_integrity.pipeline.runner import plan, run
     from ordeq_integrity.result import Result
     from ordeq_integrity.store.history import History
-    from ordeq_integrity.totals import missing, status
 
 __all__ = [
     "DeclarationError",
@@ -36,12 +36,12 @@ _HOMES = {
     "IntegrityError": "errors",
     "Result": "result",
     "Table": "files.table",
-    "check": "frames",
-    "missing": "totals",
-    "status": "totals",
+    "check": "evaluate",
+    "missing": "backlog.totals",
+    "status": "backlog.totals",
     "plan": "pipeline.runner",
     "run": "pipeline.runner",
-    "validate_referential_integrity": "frames",
+    "validate_referential_integrity": "evaluate",
 }
 
 if not TYPE_CHECKING:

@@ -5,7 +5,7 @@ from threading import Event, Thread
 
 import pytest
 
-from ordeq_integrity.alerts import outbox
+from ordeq_integrity.present import alerts
 
 
 class Endpoints(ThreadingHTTPServer):
@@ -46,10 +46,10 @@ class _Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def in_process(monkeypatch):
     """Call the sender directly, because starting its process takes most of a test's time."""
-    from ordeq_integrity.alerts.sender import send
+    from ordeq_integrity.present.send_alerts import send
 
     monkeypatch.setattr(
-        outbox, "_run_sender", lambda text: send(json.loads(text), os.environ["ORDEQ_INTEGRITY_NOTIFY"])
+        alerts, "_run_sender", lambda text: send(json.loads(text), os.environ["ORDEQ_INTEGRITY_NOTIFY"])
     )
 
 

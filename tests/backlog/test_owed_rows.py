@@ -13,7 +13,7 @@ from ordeq import IO, Input, node
 
 from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, run
 from ordeq_integrity.result.message import describe
-from ordeq_integrity.store.disk import Disk
+from ordeq_integrity.store.files import Disk
 from support.backlog import answer, command
 from support.engines import Engine, to_polars
 from support.pipelines import csv, passing_on

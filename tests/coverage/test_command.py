@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from ordeq_integrity.coverage import joined_keys
+from ordeq_integrity.adopt.coverage import joined_keys
 from support.projects import ROOT, SHOP
 
 SALES = "orders.join(products, on='product_id')"

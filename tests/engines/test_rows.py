@@ -11,7 +11,8 @@ from ordeq import IO
 from ordeq_files import CSV, JSON
 
 from ordeq_integrity import DeclarationError, ForeignKey, check, run, validate_referential_integrity
-from ordeq_integrity.backlog.encoding import SchemaMismatchError, encoding_of
+from ordeq_integrity.backlog.encoding import encoding_of
+from ordeq_integrity.backlog.encoding.type_changes import SchemaMismatchError
 from support.engines import load
 from support.pipelines import passing_on, saved_orphans
 

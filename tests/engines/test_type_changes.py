@@ -12,7 +12,8 @@ import pyarrow as pa
 import pytest
 
 from ordeq_integrity import DeclarationError
-from ordeq_integrity.backlog.encoding import SchemaMismatchError, encoding_of
+from ordeq_integrity.backlog.encoding import encoding_of
+from ordeq_integrity.backlog.encoding.type_changes import SchemaMismatchError
 from ordeq_integrity.measure import tables
 from ordeq_integrity.store.folder import ResultsFolder
 from support.engines import Engine, to_polars

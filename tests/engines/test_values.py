@@ -9,7 +9,7 @@ import pytest
 
 from ordeq_integrity import check
 from ordeq_integrity.measure import tables
-from ordeq_integrity.store.rows_csv import read_rows, unescaped
+from ordeq_integrity.store.saved_rows import read_rows, unescaped
 from support.engines import Engine, load, to_polars
 
 INTEGERS = [2**63 - 1, 1 - 2**63, 2**53 + 1, 1234567890123456789, -1, 0]

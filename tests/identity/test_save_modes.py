@@ -17,8 +17,7 @@ from ordeq_polars import PolarsEagerCSV, PolarsEagerParquet, PolarsLazyParquet
 from ordeq_spark import SparkIcebergTable
 
 from ordeq_integrity import DeclarationError, ForeignKey, run
-from ordeq_integrity.identity.save_modes import ORDEQ_OUTPUTS
-from ordeq_integrity.identity.stored_table import StoredTable
+from ordeq_integrity.identity.stored_table import ORDEQ_OUTPUTS, StoredTable
 from ordeq_integrity.result.message import describe
 from support.backlog import REPLAY, Sales, answer, orders
 

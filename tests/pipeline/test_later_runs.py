@@ -17,7 +17,7 @@ from ordeq import IO, Input, node
 from ordeq_polars import PolarsLazyParquet
 
 from ordeq_integrity import ForeignKey, IntegrityError, Table, run
-from ordeq_integrity.measure.execute import remembered_files
+from ordeq_integrity.measure import remembered_files
 from ordeq_integrity.store.parent_keys import StoredCleanFiles
 from support.effort import cases
 

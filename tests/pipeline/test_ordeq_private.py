@@ -9,7 +9,7 @@ from ordeq_polars import PolarsEagerCSV
 
 from ordeq_integrity import DeclarationError, ForeignKey, run
 from ordeq_integrity.identity import ordeq_private as private
-from ordeq_integrity.planning.resolve import resolve, swaps_for
+from ordeq_integrity.pipeline.planning.graph import resolve, swaps_for
 from support.pipelines import csv, passing_on
 from support.projects import ROOT, SHOP
 

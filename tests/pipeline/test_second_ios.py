@@ -23,7 +23,7 @@ from ordeq_polars import PolarsEagerCSV, PolarsEagerExcel, PolarsEagerParquet, P
 from ordeq_spark.io.tables.table import SparkTable
 
 from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, Table, plan, run
-from ordeq_integrity.identity import databases
+from ordeq_integrity.identity import locations
 from support.own_ios import own_io
 from support.pipelines import csv, passing_on
 
@@ -319,13 +319,13 @@ def test_readers_before_and_after_a_write_get_their_own_versions():
     ],
 )
 def test_a_node_waits_however_its_query_names_the_table(query, has_sqlglot, monkeypatch):
-    monkeypatch.setattr(databases, "find_spec", lambda name: has_sqlglot)
-    databases.tables_in_query.cache_clear()
+    monkeypatch.setattr(locations, "find_spec", lambda name: has_sqlglot)
+    locations.tables_in_query.cache_clear()
     orders = own_io(url="sqlite:///shop.db", table="orders")
     key = ForeignKey(orders, Input(ORDERS), on="k", name="fk")
     names = [
         each.name
         for each in plan(node(lambda rows: None, inputs=own_io(url="sqlite:///shop.db", query=query)), checks=key)
     ]
-    databases.tables_in_query.cache_clear()
+    locations.tables_in_query.cache_clear()
     assert names == ["start", "evaluate_1", "check_fk", "gate_1", None, "finish"]

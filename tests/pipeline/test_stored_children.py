@@ -16,7 +16,7 @@ from ordeq import run as plain_run
 from ordeq_duckdb import DuckDBTable
 
 from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, Table, plan, run, status
-from ordeq_integrity.pipeline.safeguards import stored_rows
+from ordeq_integrity.pipeline import safeguards
 from support.effort import cases
 from support.pipelines import csv, passing_on, saved_orphans, written
 
@@ -145,7 +145,7 @@ def test_a_key_that_only_warns_keeps_warning_and_one_can_ignore_deletes(sales):
 
 
 def test_a_parent_that_is_too_large_to_remember_means_a_whole_check_each_time(monkeypatch):
-    monkeypatch.setattr(stored_rows, "MOST_KEYS_REMEMBERED", 1)
+    monkeypatch.setattr(safeguards, "MOST_KEYS_REMEMBERED", 1)
     assert "are not remembered, since there are over" in day(MERGE, "AB", (1, "B", 5)).hints[-1]
     stopped(day, MERGE, "AC", (2, "A", 1))
 

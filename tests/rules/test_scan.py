@@ -11,7 +11,7 @@ from ordeq import Input, node
 from ordeq_polars import PolarsLazyParquet
 
 from ordeq_integrity import ForeignKey, Table, check, run
-from ordeq_integrity.measure.execute import remembered_files
+from ordeq_integrity.measure import remembered_files
 from ordeq_integrity.measure.polars_unstable import is_cheap_to_repeat
 from support.effort import cases
 from support.oracle import expected

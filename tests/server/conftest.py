@@ -10,7 +10,7 @@ import httpx
 import pytest
 import uvicorn
 
-from ordeq_integrity.pipeline.catalogs import Catalog
+from ordeq_integrity.pipeline.planning.user_modules import Catalog
 from ordeq_integrity.server.app import create_app
 from ordeq_integrity.store.folder import ResultsFolder
 

@@ -21,8 +21,8 @@ from ordeq_polars import PolarsEagerCSV
 from werkzeug import Response
 
 from ordeq_integrity import DeclarationError, ForeignKey, History, IntegrityError, plan, run
-from ordeq_integrity.runs import run_id_at
-from ordeq_integrity.store import bucket_client, bucket_lease
+from ordeq_integrity.result.run import run_id_at
+from ordeq_integrity.store import bucket, bucket_client
 from ordeq_integrity.store.files import LeaseTakenError
 from support.effort import cases
 from support.projects import ROOT, SHOP
@@ -34,8 +34,8 @@ on_azure_too = pytest.mark.parametrize("server", ["s3", "azure"], indirect=True)
 
 @pytest.fixture
 def short_leases(monkeypatch):
-    monkeypatch.setattr(bucket_lease, "HEARTBEAT_SECONDS", 0.05)
-    monkeypatch.setattr(bucket_lease, "DEAD_AFTER_SECONDS", 1)
+    monkeypatch.setattr(bucket, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(bucket, "DEAD_AFTER_SECONDS", 1)
 
 
 def refusal(request):
@@ -135,9 +135,9 @@ def test_a_store_that_ignores_conditions_is_refused(server):
 def test_a_partition_is_taken_while_its_run_lives_and_free_once_that_is_killed(short_leases):
     write_day(1)
     code = """if True:
-        from ordeq_integrity.store import bucket_lease
+        from ordeq_integrity.store import bucket
         from support.warehouse import load_day
-        bucket_lease.HEARTBEAT_SECONDS = 0.05
+        bucket.HEARTBEAT_SECONDS = 0.05
         load_day("1", before_save=lambda: (print(flush=True), input()))"""
     with start(code) as holder:
         assert holder.stdout.readline() == "\n"
@@ -159,8 +159,8 @@ def test_a_released_lease_is_free_at_once(server, files):
 
 @on_azure_too
 def test_a_silent_holder_learns_that_it_lost_and_leaves_the_new_one_alone(files, monkeypatch):
-    monkeypatch.setattr(bucket_lease, "HEARTBEAT_SECONDS", 600)
-    monkeypatch.setattr(bucket_lease, "DEAD_AFTER_SECONDS", 0.1)
+    monkeypatch.setattr(bucket, "HEARTBEAT_SECONDS", 600)
+    monkeypatch.setattr(bucket, "DEAD_AFTER_SECONDS", 0.1)
     silent = (holding := files.lease("lease")).__enter__()
     with files.lease("lease") as new:
         with pytest.raises(OSError, match="another took its place"):

@@ -11,7 +11,7 @@ from werkzeug import Response
 from ordeq_integrity import History
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.result import Result
-from ordeq_integrity.runs import Run
+from ordeq_integrity.result.run import Run
 from ordeq_integrity.store import bucket, database, partition_table
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.partitions import list_partitions

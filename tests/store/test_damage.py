@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from ordeq_integrity import DeclarationError, History, missing
-from ordeq_integrity.store import disk
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.run_files import find_run
 from support.pipelines import Shop, latest_run
@@ -106,7 +105,7 @@ def test_a_file_that_windows_holds_open_is_tried_again_and_then_named(monkeypatc
         return replace(path, target)
 
     monkeypatch.setattr(Path, "replace", replace_as_on_windows)
-    monkeypatch.setattr(disk, "_RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr("ordeq_integrity.store.files._RETRY_PAUSES", (0, 0))
     files.write("report.html", b"first")
     refusals += [PermissionError(13, "Access is denied")] * 3
     with pytest.raises(OSError, match=r"report\.html is open in another program"):

@@ -9,7 +9,7 @@ from ordeq_integrity import DeclarationError, IntegrityError, missing, status
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.result import Result
-from ordeq_integrity.runs import Run, RunOutput
+from ordeq_integrity.result.run import Run, RunOutput
 from ordeq_integrity.store import partition_table
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.partitions import clear_failures, list_partitions

@@ -10,10 +10,10 @@ import pytest
 from werkzeug import Response
 
 from ordeq_integrity import DeclarationError, History, run
-from ordeq_integrity.pipeline.catalogs import Catalog
-from ordeq_integrity.result import as_json
+from ordeq_integrity.pipeline.planning.user_modules import Catalog
+from ordeq_integrity.result.fields import as_json
 from ordeq_integrity.server.asset import Asset
-from ordeq_integrity.store import bucket_lease
+from ordeq_integrity.store import bucket
 from ordeq_integrity.store.api_keys import list_keys
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.legacy.upgrade import upgrade
@@ -162,7 +162,7 @@ def test_a_kill_at_any_step_on_a_disk_loses_nothing(released, project, monkeypat
 
 @pytest.mark.parametrize("released", [OF_0_1, OF_0_2], ids=["0.1", "0.2"])
 def test_a_bucket_that_is_cut_off_at_any_write_loses_nothing(released, server, monkeypatch):
-    monkeypatch.setattr(bucket_lease, "DEAD_AFTER_SECONDS", 0)
+    monkeypatch.setattr(bucket, "DEAD_AFTER_SECONDS", 0)
     url = os.environ["ORDEQ_INTEGRITY_OUT"]
     put(released)
     before = answers()

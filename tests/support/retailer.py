@@ -15,7 +15,7 @@ from ordeq import Input, Output, node
 from ordeq_polars import PolarsEagerParquet
 
 from ordeq_integrity import ForeignKey, run
-from ordeq_integrity.store.disk import Disk
+from ordeq_integrity.store.files import Disk
 
 PRODUCTS = "ABCDE"
 SCHEMA = {

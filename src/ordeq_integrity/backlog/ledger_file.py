@@ -9,10 +9,9 @@ from weakref import WeakKeyDictionary
 
 from ordeq_integrity.backlog.ledger import Archive, Entry, Ledger, PartitionSample, TableLedger
 from ordeq_integrity.identity.table_id import TableId
-from ordeq_integrity.runs import RUN_ID, run_id_at
-from ordeq_integrity.store.folder import BACKLOG, ResultsFolder
+from ordeq_integrity.result.run import RUN_ID, run_id_at
+from ordeq_integrity.store.folder import BACKLOG, DamagedFileError, ResultsFolder, decode, encode
 from ordeq_integrity.store.legacy.ledger import upgraded_archive, upgraded_ledger
-from ordeq_integrity.store.state import DamagedFileError, decode, encode
 
 FORMAT_VERSION = 3
 _LEDGER = f"{BACKLOG}/ledger.json"

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from ordeq_integrity.backlog.draft import Draft
-from ordeq_integrity.backlog.encoding import FILE, SchemaMismatchError, encoding_of
+from ordeq_integrity.backlog.draft import Draft, by_layout
+from ordeq_integrity.backlog.encoding import FILE, encoding_of
+from ordeq_integrity.backlog.encoding.type_changes import SchemaMismatchError
 from ordeq_integrity.backlog.ledger import Entry
 from ordeq_integrity.backlog.replacing import stored_keys, stored_versions
-from ordeq_integrity.backlog.row_store import by_layout
-from ordeq_integrity.backlog.row_versions import VERSION
+from ordeq_integrity.backlog.same_rows import VERSION
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import Frame

@@ -5,13 +5,12 @@ from contextlib import suppress
 
 import polars as pl
 
-from ordeq_integrity.backlog.draft import Draft
-from ordeq_integrity.backlog.encoding import FILE, SchemaMismatchError
+from ordeq_integrity.backlog.draft import Draft, by_layout, entry_files
+from ordeq_integrity.backlog.encoding import FILE
+from ordeq_integrity.backlog.encoding.type_changes import SchemaMismatchError
 from ordeq_integrity.backlog.ledger import Entry
 from ordeq_integrity.backlog.readiness import for_expressions
-from ordeq_integrity.backlog.row_store import by_layout, entry_files
-from ordeq_integrity.backlog.row_versions import VERSION, RowVersions
-from ordeq_integrity.backlog.same_keys import fetch_values, rows_with
+from ordeq_integrity.backlog.same_rows import VERSION, RowVersions, fetch_values, rows_with
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import INTERNAL

@@ -7,10 +7,9 @@ from typing import NoReturn
 import narwhals.stable.v2 as nw
 import polars as pl
 
-from ordeq_integrity.backlog.draft import Draft
+from ordeq_integrity.backlog.draft import Draft, by_layout
 from ordeq_integrity.backlog.ledger import Entry, PartitionSample
-from ordeq_integrity.backlog.row_store import by_layout
-from ordeq_integrity.backlog.same_keys import FOUND, cast_exactly, fetch_values, flag_found, key_names, types_of
+from ordeq_integrity.backlog.same_rows import FOUND, cast_exactly, fetch_values, flag_found, key_names, types_of
 from ordeq_integrity.backlog.summary import counted_once
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure import tables

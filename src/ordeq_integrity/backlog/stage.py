@@ -8,20 +8,19 @@ from functools import partial
 
 import polars as pl
 
-from ordeq_integrity.backlog import amounts, known_rows, moves, new_entries, references, replacing, reruns
+from ordeq_integrity.backlog import moves, new_entries, readiness, replacing, replay, reruns
 from ordeq_integrity.backlog.draft import Draft
 from ordeq_integrity.backlog.ledger import Entry, TableLedger
 from ordeq_integrity.backlog.readiness import count_ready_rows
-from ordeq_integrity.backlog.replay import Hold, replay
 from ordeq_integrity.backlog.summary import added_up, owed_by_partition
 from ordeq_integrity.backlog.transaction import BacklogTransaction, ConflictError
 from ordeq_integrity.errors import DeclarationError, Faults, ignoring_errors, on_error
-from ordeq_integrity.judge.verdict import Debt
 from ordeq_integrity.measure.findings import Findings
 from ordeq_integrity.measure.match import Match
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.together import Measured, measure
-from ordeq_integrity.result import OwedItem
+from ordeq_integrity.result.fields import OwedItem
+from ordeq_integrity.result.verdict import Debt
 from ordeq_integrity.store.key_writer import OwedKeys
 from ordeq_integrity.text import cause_of
 
@@ -31,14 +30,14 @@ class BacklogStage:
 
     def __init__(self, checks: Sequence[Check], transaction: BacklogTransaction) -> None:
         self._checks, self._transaction = checks, transaction
-        self._holds: dict[Source, list[Hold]] = {}
+        self._holds: dict[Source, list[replay.Hold]] = {}
         self._drafts: list[Draft] = []
         self._faults = Faults[Check]()
         # For each draft, the child's versions of its orphans and of the owed rows.
         self._loaded_versions: dict[Draft, pl.DataFrame | None] = {}
         self._entries_if_stopped: dict[Draft, list[Entry]] = {}
         self.measured = self._measure_and_replay()
-        # A claimed row must stay if rows that refer to it could not be claimed. Hold it back, and start again.
+        # A claimed row must stay if rows that refer to it could not be claimed. replay.Hold it back, and start again.
         while holds := self._holds_needed():
             for draft, hold in holds:
                 self._holds.setdefault(draft.loaded, []).append(hold)
@@ -101,7 +100,7 @@ class BacklogStage:
             for check in (check for check in draft.checks if table.entries or draft.before.entries):
                 if found := self.measured.findings.get(check):
                     with ignoring_errors():
-                        listed[check] = amounts.owed_keys(draft, table, found.match)
+                        listed[check] = readiness.owed_keys(draft, table, found.match)
         return listed
 
     def _measure_and_replay(self) -> Measured:
@@ -140,7 +139,7 @@ class BacklogStage:
     def _replace_outdated_rows(self, draft: Draft) -> None:
         # Count the ready rows first, so that a run that stops can still report them.
         self._count_ready_rows(draft)
-        amounts.add_up_measures(draft)
+        readiness.add_up_measures(draft)
         if draft.is_dry_run:
             return
         if versions := draft.versions:
@@ -165,42 +164,42 @@ class BacklogStage:
 
     def _replay(self, draft: Draft) -> bool:
         self._count_ready_rows(draft)
-        return replay(draft, self._matches(draft), self._holds.get(draft.loaded, []))
+        return replay.replay(draft, self._matches(draft), self._holds.get(draft.loaded, []))
 
     def _count_ready_rows(self, draft: Draft) -> None:
         # Rows whose parent has moved away count as ready: a rerun of their partition brings the two together.
         excused = {
             (entry.file, check.declared.name)
             for check in draft.checks
-            for entry, _ in references.separated(draft, check, self._transaction.moved_parents(check))
+            for entry, _ in replay.separated(draft, check, self._transaction.moved_parents(check))
         }
         count_ready_rows(draft, self._matches(draft), excused)
 
-    def _holds_needed(self) -> list[tuple[Draft, Hold]]:
+    def _holds_needed(self) -> list[tuple[Draft, replay.Hold]]:
         if not self._has_errors():
             with self._failing(self._checks_with_drafts):
-                return list(references.holds_needed(self._drafts))
+                return list(replay.holds_needed(self._drafts))
             self.measured = self._with_faults(self.measured)
         return []
 
     def _remember_known_orphans(self, draft: Draft) -> None:
         for found in self._findings(draft).values():
-            known_rows.remember_orphans(draft, found)
+            new_entries.remember_orphans(draft, found)
 
     def _add_owed_rows(self, draft: Draft) -> None:
         if draft.is_dry_run:
             return
         new_entries.add_entries(draft, self._findings(draft), self._loaded_versions.get(draft))
         for check in draft.checks:
-            references.recall_parents(draft, check, self._transaction.moved_parents(check))
+            replay.recall_parents(draft, check, self._transaction.moved_parents(check))
         reruns.record_sample(draft)
-        amounts.add_up_measures(draft)
+        readiness.add_up_measures(draft)
 
     def _measure(self) -> Measured:
         now: dict[Check, Check] = {}
 
         def with_backlog(draft: Draft) -> None:
-            now.update({check: known_rows.with_other_partitions(draft, check) for check in draft.checks})
+            now.update({check: new_entries.with_other_partitions(draft, check) for check in draft.checks})
 
         self._for_each_draft(with_backlog)
         children = self.children

@@ -9,7 +9,7 @@ from decimal import Decimal, localcontext
 from ordeq_integrity.backlog.ledger import Cause, Entry, TableLedger
 from ordeq_integrity.identity.partition import Partition, series_of
 from ordeq_integrity.identity.table_id import TableId
-from ordeq_integrity.result import OwedItem
+from ordeq_integrity.result.fields import OwedItem
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.partitions import PartitionRecord, list_partitions
 from ordeq_integrity.text import MOST_LISTED

@@ -11,10 +11,17 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ordeq_integrity.backlog import ledger_file
+from ordeq_integrity.backlog.draft import RowStore
 from ordeq_integrity.backlog.ledger import Entry, Ledger, TableLedger, Writer
-from ordeq_integrity.backlog.matching import FoundTable, RunTables, TableUse, find_table, in_other_series, use_of
-from ordeq_integrity.backlog.moved_outputs import refuse_moved_outputs
-from ordeq_integrity.backlog.row_store import RowStore
+from ordeq_integrity.backlog.matching import (
+    FoundTable,
+    RunTables,
+    TableUse,
+    find_table,
+    in_other_series,
+    refuse_moved_outputs,
+    use_of,
+)
 from ordeq_integrity.errors import DeclarationError, ignoring_errors
 from ordeq_integrity.identity.partition import Partition, series_of
 from ordeq_integrity.identity.table_id import TableId

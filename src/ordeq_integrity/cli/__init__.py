@@ -9,21 +9,7 @@ from typing import Annotated
 
 import typer
 
-from ordeq_integrity.cli import (
-    accept,
-    backlog,
-    check,
-    coverage,
-    discover,
-    history,
-    inspect,
-    keys,
-    missing,
-    report,
-    run,
-    serve,
-    status,
-)
+from ordeq_integrity.cli import adopt, backlog, check, history, server, totals
 from ordeq_integrity.cli.output import ERROR, print_error
 from ordeq_integrity.errors import CheckError
 
@@ -43,21 +29,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    run.run,
+    check.run,
     check.check,
-    status.status,
-    missing.missing,
-    inspect.inspect,
+    totals.status,
+    totals.missing,
+    history.inspect,
     backlog.backlog,
-    accept.accept,
+    backlog.accept,
     history.history,
-    report.report,
-    coverage.coverage,
-    discover.discover,
-    serve.serve,
+    totals.report,
+    adopt.coverage,
+    adopt.discover,
+    server.serve,
 ):
     app.command()(command)
-app.add_typer(keys.app, name="keys")
+app.add_typer(server.app, name="keys")
 
 
 def _print_version(asked: bool) -> None:

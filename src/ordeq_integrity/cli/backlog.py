@@ -1,10 +1,12 @@
+"""The commands that settle orphans: `backlog` and `accept`."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ordeq_integrity.cli.options import JsonOption, OutOption, out_arguments
+from ordeq_integrity.cli.options import JsonOption, OutOption, WhichPartition, WhichRun, out_arguments
 from ordeq_integrity.cli.output import print_answer, print_json, print_table
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.partition import Partition
@@ -92,7 +94,7 @@ def backlog(
 
 
 def _confirm_move(folder: ResultsFolder, run_id: str, as_json: bool) -> None:
-    from ordeq_integrity.backlog.moved_outputs import confirm_moves
+    from ordeq_integrity.backlog.matching import confirm_moves
     from ordeq_integrity.store.run_files import find_run
 
     run = find_run(folder, run_id)
@@ -158,3 +160,34 @@ def _drop(
     if key and not (rows or output):
         raise DeclarationError(f"{name} owes no row with the key {', '.join(map(shown, key))}")
     return rows
+
+
+def accept(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name of a check that has the option known=.")],
+    run_id: WhichRun = None,
+    partition: WhichPartition = None,
+    out: OutOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Accept a run's orphans, so that only new ones fail.
+
+    Writes their keys to the check's file of known orphans.
+
+    \b
+    Example:
+      ordeq-integrity accept flights_plane
+    """
+    from ordeq_integrity.result.message import short_path
+    from ordeq_integrity.store import known_file
+    from ordeq_integrity.store.folder import ResultsFolder
+    from ordeq_integrity.store.run_files import find_run
+
+    folder = ResultsFolder(out)
+    run = find_run(folder, run_id, partition)
+    results = {result.name: result for result in run.results}
+    if name not in results:
+        raise DeclarationError(f"no check named {shown(name)} in the run {run.id}; there are: {', '.join(results)}")
+    keys, path = known_file.accept(folder, results[name]), results[name].known_path or ""
+    rows = int(keys[known_file.MOST_ROWS].sum())
+    done = f"Accepted {counted(keys.height, 'key')} with {counted(rows, 'row')} in {short_path(path)}."
+    print_answer(done, {"file": str(path), "keys": keys.height, "rows": rows}, as_json)

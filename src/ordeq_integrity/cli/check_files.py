@@ -10,13 +10,13 @@ import polars as pl
 from ordeq_integrity.declare.declaration import declaration_of
 from ordeq_integrity.declare.rule import Part, Rule, Sql
 from ordeq_integrity.errors import UnreadableTableError, ignoring_errors
+from ordeq_integrity.evaluate import evaluate_alone
 from ordeq_integrity.files import table_name
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.measure.source import Check, Source
-from ordeq_integrity.pipeline.loading import load_source, load_with_files, origin_of
+from ordeq_integrity.pipeline.check_ios import load_source, load_with_files, origin_of
 from ordeq_integrity.result import Result
-from ordeq_integrity.runs import Run
-from ordeq_integrity.sequence import evaluate_alone
+from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.recorder import Recorder, partition_from
 from ordeq_integrity.text import cause_of

@@ -1,16 +1,23 @@
+"""The commands that show earlier results: `history` and `inspect`."""
+
 from __future__ import annotations
 
+from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ordeq_integrity.cli.options import JsonOption, OutOption, parse_duration
-from ordeq_integrity.cli.output import print_answer, print_json, print_table
+from ordeq_integrity.cli.options import JsonOption, OutOption, WhichPartition, WhichRun, parse_duration
+from ordeq_integrity.cli.output import print_answer, print_description, print_json, print_table
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.text import counted, grouped, shown
+from ordeq_integrity.present.progress import progress
+from ordeq_integrity.text import counted, grouped, shown, shown_key
 
 if TYPE_CHECKING:
+    from ordeq_integrity.result import Result
+    from ordeq_integrity.result.run import Run
+    from ordeq_integrity.store.folder import ResultsFolder
     from ordeq_integrity.store.history import History
 
 
@@ -78,7 +85,7 @@ def _show_results(stored: History, name: str | None, limit: int, offset: int) ->
 
 
 def _show_keys(stored: History, name: str, page: slice, as_json: bool) -> None:
-    from ordeq_integrity.result import as_json as json_form
+    from ordeq_integrity.result.fields import as_json as json_form
 
     keys = stored.keys(name)
     if as_json:
@@ -93,3 +100,105 @@ def _show_keys(stored: History, name: str, page: slice, as_json: bool) -> None:
         rows,
         f"{len(keys[page]):,} of {counted(len(keys), 'key')}",
     )
+
+
+def inspect(
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="A check's name. Default: the whole run.")] = None,
+    key: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="Only rows with this key. Repeat it for each column.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many keys and rows to show.")] = 20,
+    offset: Annotated[int, typer.Option(min=0, max=2**31, metavar="N", help="How many rows to skip.")] = 0,
+    run_id: WhichRun = None,
+    partition: WhichPartition = None,
+    out: OutOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a run, or the orphans of one check.
+
+    With NAME, shows the orphans by key, by cause and as rows.
+
+    \b
+    Examples:
+      ordeq-integrity inspect
+      ordeq-integrity inspect orders_product --key P099
+    """
+    from ordeq_integrity.present.message import describe_run
+    from ordeq_integrity.store.folder import ResultsFolder
+    from ordeq_integrity.store.run_files import find_run
+
+    folder = ResultsFolder(out)
+    run = find_run(folder, run_id, partition)
+    if name is not None:
+        is_latest = run_id is None and partition is None
+        result = _find(name, run, folder if is_latest else None)
+        _show_orphans(result, run, folder, key or [], limit, offset, as_json)
+    elif key:
+        raise DeclarationError("--key needs the name of a check")
+    elif as_json:
+        print_json([result.to_dict() for result in run.results])
+    else:
+        rows = (
+            (each.status, each.name, each.relationship)
+            + ((each.total_child_rows, each.orphan_count, each.pending_count) if each.on else (None,) * 3)
+            for each in run.checks
+        )
+        if run.checks:
+            print_table(("status", "check", "key", "rows", "orphans", "pending"), rows)
+        typer.echo(describe_run(run))
+
+
+def _find(name: str, run: Run, fallback: ResultsFolder | None) -> Result:
+    """Return the check's result in this run, or else its latest result in the history of `fallback`."""
+    from ordeq_integrity.store.history import History
+
+    known = {result.name: result for result in run.checks}
+    if name not in known and fallback and run.ending != "refused":
+        with suppress(OSError):
+            if earlier := History(fallback.location).results(name, limit=1):
+                when = f"{earlier[0].checked_at.astimezone():%Y-%m-%d %H:%M}"
+                typer.echo(f"The latest run does not have this check. This is its result of {when}.", err=True)
+                return earlier[0]
+    if name not in known:
+        why = f"; it was refused: {run.error}" if run.ending == "refused" else f"; there are: {', '.join(known)}"
+        raise DeclarationError(f"no check named {shown(name)} in the run {run.id}{why}")
+    return known[name]
+
+
+def _show_orphans(
+    result: Result, run: Run, folder: ResultsFolder, key: list[str], limit: int, offset: int, as_json: bool
+) -> None:
+    from ordeq_integrity.result.fields import as_json as json_form
+    from ordeq_integrity.result.message import describe_in_full
+    from ordeq_integrity.store.saved_rows import SavedRows
+
+    with progress("Reading the saved rows"):
+        saved = SavedRows.of(result, folder)
+        saved = saved.with_key(key) if saved and key else saved
+        sampled = list(zip(result.orphan_sample, result.orphan_sample_rows, strict=True))
+        keys = [] if saved is None else saved.by_key(limit) if saved.keys else sampled
+        reasons = saved.by_reason() if saved and key else result.reasons
+        rows = saved.first(limit, offset).to_dicts() if saved else []
+    sample = zip(result.orphan_sample, result.orphan_sample_hints, strict=True)
+    hints = {tuple(map(str, each.values())): hint for each, hint in sample}
+    by_key: list[dict[str, Any]] = [
+        {"key": each, "rows": count, "hint": hints.get(tuple(map(str, each.values())))} for each, count in keys
+    ]
+    if as_json:
+        print_json(json_form({"result": result.to_dict(), "by_key": by_key, "by_cause": reasons, "rows": rows}))
+        return
+    print_description(describe_in_full(result, only_checked=run.kind != "pipeline" and result in run.checks))
+    if saved is None:
+        if result.reasons:
+            typer.echo("The rows cannot be shown: they were not saved to a file that can be read from here.")
+        return
+    if key and not reasons:
+        typer.echo(f"No saved row has the key {grouped(map(shown, key))}.")
+        return
+    listed = ((shown_key(each["key"]), each["rows"], each["hint"]) for each in by_key)
+    print_table((grouped(result.on), "rows", "hint"), listed, "By key")
+    print_table(("cause", "rows"), reasons.items(), "By cause")
+    # Quote only the keys, where an extra space matters.
+    cells = ([shown(value) if name in saved.keys else value for name, value in row.items()] for row in rows)
+    title = f"Rows ({len(rows):,} of {sum(reasons.values()):,})"
+    print_table(saved.frame.collect_schema().names(), cells, title)

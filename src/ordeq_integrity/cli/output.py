@@ -16,7 +16,7 @@ from ordeq_integrity.text import printable
 
 if TYPE_CHECKING:
     from ordeq_integrity.result import Result
-    from ordeq_integrity.runs import Run
+    from ordeq_integrity.result.run import Run
 
 # Exit statuses.
 FAILED, ERROR = 1, 2
@@ -76,8 +76,8 @@ def print_results(
 
 
 def _write_junit(results: Sequence[Result], errors: Sequence[str], runs: Sequence[Run], path: Path) -> list[str]:
-    from ordeq_integrity.present.junit import junit_xml
-    from ordeq_integrity.store.disk import replacing
+    from ordeq_integrity.present.message import junit_xml
+    from ordeq_integrity.store.files import replacing
 
     try:
         with replacing(path) as partial:

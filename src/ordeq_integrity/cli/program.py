@@ -15,7 +15,7 @@ from ordeq_integrity.cli.output import ERROR, FAILED, print_results
 from ordeq_integrity.errors import CheckError, DeclarationError, on_error
 from ordeq_integrity.pipeline.launch import Launch
 from ordeq_integrity.present.message import describe_ending
-from ordeq_integrity.runs import Run
+from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.recorder import partition_from
 from ordeq_integrity.text import cause_of, without_secrets
@@ -59,7 +59,7 @@ def run_program(
 ) -> NoReturn:
     """Call `program` so that every Ordeq run in it is checked. Then print the results, and exit."""
     from ordeq_integrity.pipeline.guard import RunSettings
-    from ordeq_integrity.pipeline.launcher import guard_every_run
+    from ordeq_integrity.pipeline.launch import guard_every_run
     from ordeq_integrity.pipeline.runner import record_refusal, unchecked
 
     # Make the paths absolute now, because the program may change the current folder.

@@ -1,10 +1,13 @@
-"""Gives access to a file's bytes. They stay on disk, unless they have to be unpacked."""
+"""Gives access to a file's bytes, and to its text as UTF-8. The bytes stay on disk, unless they must be converted."""
 
+import codecs
 import gzip
 import io
+import logging
 import sqlite3
 import zipfile
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import IO
@@ -14,6 +17,11 @@ Content = Path | bytes
 
 GIB = 1 << 30
 BLOCK = 1 << 20
+
+# A few accents cannot tell code pages apart: with more candidates, "cafè" is read as "cafč".
+_ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_BINARY = "this is a binary file, or text in another encoding; see --encoding (encoding=)"
+_logger = logging.getLogger(__name__)
 
 
 class UnreadableError(Exception):
@@ -80,3 +88,67 @@ def members(path: Path, *, views: bool = False) -> list[str]:
             return sorted(name for name in archive.namelist() if not name.endswith("/"))
     except (zipfile.BadZipFile, sqlite3.Error) as error:
         raise UnreadableError(f"cannot be read: {error}") from error
+
+
+def open_text(content: Content, encoding: str = "utf-8-sig", errors: str = "strict") -> io.TextIOWrapper:
+    return io.TextIOWrapper(stream(content), encoding=encoding, errors=errors, newline="")
+
+
+def as_utf8(content: Content, encoding: str | None, name: str) -> Content:
+    """Return the content itself if all of it is UTF-8, and else a converted copy."""
+    if encoding is None and _is_plain_ascii(content):
+        return content
+    chosen = encoding or _detected(content)
+    is_assumed = chosen == "cp1252" and not encoding
+    if is_assumed:
+        _refuse_mixed_encodings(content)
+    content = _decoded(content, chosen)
+    if head(content, 4096).count(0) * 10 > len(head(content, 4096)):
+        raise UnreadableError(_BINARY)
+    if is_assumed:
+        _logger.warning("%s is not UTF-8 and was read as Windows-1252; --encoding (encoding=) names another", name)
+    return content
+
+
+def _refuse_mixed_encodings(content: Content) -> None:
+    """If the text has any UTF-8 character, all of it must be UTF-8. Otherwise "Zürich" would become "ZÃ¼rich"."""
+    if not all(block.decode("utf-8", "ignore").isascii() for block in _blocks(content)):
+        _decoded(content, "utf-8")
+
+
+def _decoded(content: Content, encoding: str) -> Content:
+    try:
+        text = codecs.iterdecode(_blocks(content), encoding)
+        if not codecs.lookup(encoding).name.startswith("utf-8"):
+            return in_memory(map(str.encode, text), "text that is not UTF-8")
+        deque(text, maxlen=0)  # Decoded only to find damage.
+    except LookupError:
+        raise UnreadableError(f"unknown encoding {encoding!r}; try utf-8, utf-16 or cp1252") from None
+    except UnicodeDecodeError as error:
+        if b"\0" in head(content, 4096) and encoding == "utf-8":
+            raise UnreadableError(_BINARY) from None
+        byte = error.object[error.start]
+        with open_text(content, encoding, "backslashreplace") as lines:
+            line = next(number for number, line in enumerate(lines, 1) if f"\\x{byte:02x}" in line)
+        cause = f"byte 0x{byte:02X} is not {encoding}; fix it, or name the encoding with --encoding (encoding=)"
+        raise UnreadableError(cause, f"line {line}") from None
+    return content
+
+
+def _is_plain_ascii(content: Content) -> bool:
+    with stream(content) as file:
+        return all(block.isascii() and b"\0" not in block for block in iter(lambda: file.read(BLOCK // 4), b""))
+
+
+def _detected(content: Content) -> str:
+    import chardet  # Most files never need it, and it slows the start of a command.
+
+    sample = next((block for block in _blocks(content) if b"\0" in block or not block.isascii()), b"")
+    found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False)
+    return found["encoding"] or "utf-8"
+
+
+def _blocks(content: Content) -> Iterator[bytes]:
+    with stream(content) as file:
+        while block := file.read(BLOCK) + file.readline():
+            yield block

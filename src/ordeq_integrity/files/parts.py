@@ -1,4 +1,4 @@
-"""Reads many files as one table.
+"""Reads many files as one table, and turns empty text and the user's markers into nulls.
 
 Columns are matched by name. Each `name=value` folder adds a column, and a last column names each row's file.
 """
@@ -9,10 +9,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import polars as pl
+from polars.datatypes import DataTypeClass
 
 from ordeq_integrity.files.content import UnreadableError
-from ordeq_integrity.files.header import count_expected, renamed
-from ordeq_integrity.files.nulls import parsed
+from ordeq_integrity.files.layout import count_expected, renamed
 from ordeq_integrity.files.records import LARGEST_EXACT_FLOAT
 
 _HIVE_NULLS = ("", "__HIVE_DEFAULT_PARTITION__")
@@ -101,3 +101,34 @@ def _have_common_type(types: Sequence[pl.DataType], columns: Iterable[pl.LazyFra
         exact = (column for column in columns if not column.collect_schema().dtypes()[0].is_float())
         return not any(column.select(too_large.any()).collect().item() for column in exact)
     return len({pl.String if dtype.is_integer() else dtype.base_type() for dtype in types}) == 1
+
+
+def with_nulls(frame: pl.LazyFrame, markers: Sequence[str]) -> pl.LazyFrame:
+    """Columns that need no change are left alone, as Polars cannot push a filter on a changed one into the scan."""
+    changes = []
+    for place, dtype in enumerate(frame.collect_schema().dtypes()):
+        column, is_list = pl.nth(place), isinstance(dtype, pl.List)
+        value = pl.element() if is_list else column
+        inner = dtype.inner if isinstance(dtype, pl.List) else dtype
+        if dtype == pl.String and not markers and not _has_empty_text(frame.select(column)):
+            continue
+        if inner in (pl.String, pl.Categorical, pl.Enum):
+            is_marker = value.cast(pl.String).is_in(["", *markers])
+        elif (inner.is_numeric() or inner == pl.Date) and len(typed := parsed(markers, inner).drop_nulls()):
+            is_marker = value.is_in(typed.implode())
+        else:
+            continue
+        blanked = pl.when(~is_marker).then(value)
+        changes.append(column.list.eval(blanked) if is_list else blanked)
+    return frame.with_columns(changes)
+
+
+def parsed(texts: Sequence[str | None], dtype: pl.DataType | DataTypeClass) -> pl.Series:
+    """Parse texts as values of a type. A text that does not parse gives null."""
+    series = pl.Series(texts, dtype=pl.String)
+    return series.str.to_date("%Y-%m-%d", strict=False) if dtype == pl.Date else series.cast(dtype, strict=False)
+
+
+def _has_empty_text(column: pl.LazyFrame) -> bool:
+    # Row-group statistics answer this at little cost.
+    return not column.filter(pl.first() == "").head(1).collect().is_empty()

@@ -11,8 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from ordeq_integrity.files.content import GIB, Content, UnreadableError, require_at_most, sqlite_database
-from ordeq_integrity.files.encoding import open_text
+from ordeq_integrity.files.content import GIB, Content, UnreadableError, open_text, require_at_most, sqlite_database
 
 LARGEST_EXACT_FLOAT = 2**53
 

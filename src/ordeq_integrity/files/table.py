@@ -13,12 +13,10 @@ from ordeq import Input
 
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.files import lake, paths
-from ordeq_integrity.files.content import Content, UnreadableError, head, is_sqlite, members, unpacked
+from ordeq_integrity.files.content import Content, UnreadableError, as_utf8, head, is_sqlite, members, unpacked
 from ordeq_integrity.files.delimited import read_delimited
-from ordeq_integrity.files.encoding import as_utf8
-from ordeq_integrity.files.header import renamed
-from ordeq_integrity.files.nulls import with_nulls
-from ordeq_integrity.files.parts import read_parts
+from ordeq_integrity.files.layout import renamed
+from ordeq_integrity.files.parts import read_parts, with_nulls
 from ordeq_integrity.files.records import read_json, read_sqlite
 
 _PARQUET_MAGIC = b"PAR1\x15"  # With the first byte of the data, as a header may well start with "PAR1".

@@ -1,24 +1,39 @@
-"""Finds where an IO's table is stored, by reading the IO's fields."""
+"""Finds where an IO's table is stored, from its fields: a path, a URL, a connection or a query."""
 
 import inspect
 import os
 import re
+import sqlite3
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache, cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, unquote
 
 from ordeq import Input, Output
 
 from ordeq_integrity.files.table import Table
-from ordeq_integrity.identity import databases, ordeq_private
-from ordeq_integrity.identity.addresses import IN_MEMORY, is_file_address, normal_address
-from ordeq_integrity.identity.databases import UNKNOWN, TableName, split_name
+from ordeq_integrity.identity import ordeq_private
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.table_id import short_hash
+
+# A table's name with its qualifiers, in lower case: ("sales", "orders").
+TableName = tuple[str, ...]
+
+UNKNOWN = ""
+SPARK = "spark:"
+
+_PART = r'"[^"]+"|`[^`]+`|\[[^\]]+\]|[\w$]+'
+_NAME = re.compile(rf"(?:{_PART})(?:\.(?:{_PART}))*")
+# Text in quotes that has a slash or ends like a file's name.
+_FILE_IN_QUERY = re.compile(r"""(?<=['"`])(?:[^'"`\n]*/[^'"`\n]+|[^'"`\n]+\.[A-Za-z]\w*)(?=['"`])""")
+# An IO does not say which database runs its query. These cover the three ways to quote a name.
+_DIALECTS = ("duckdb", "bigquery", "tsql")
 
 _PATH_FIELDS = ("path", "paths", "file", "files", "filepath", "file_path", "filename", "file_name", "location")
 _FOLDER_FIELDS = ("root", "folder", "directory", "dir", "base_path", "base_dir")
@@ -45,6 +60,97 @@ ONE_TABLE_FILE = re.compile(r"(?i).*\.(csv|tsv|psv|parquet|pq|ndjson|jsonl|avro|
 _WORKBOOK_FILE = re.compile(r"(?i).*\.(xls[xmb]?|ods)")
 _TABLE_IN_DATABASE_FILE = re.compile(r"(?i)(.*\.(?:db|sqlite3?|duckdb))/([^/]+)")
 _FIRST_SHEET = "(first sheet)"
+
+IN_MEMORY = ":memory:"
+
+_SCHEME_ALIASES = {
+    **dict.fromkeys(["s3a", "s3n"], "s3"),
+    **dict.fromkeys(["abfs", "abfss", "wasb", "wasbs", "azure"], "az"),
+    "gcs": "gs",
+    "postgresql": "postgres",
+    "mariadb": "mysql",
+    "sqlserver": "mssql",
+}
+_FILE_SCHEMES = ("s3", "az", "gs", "hdfs", "dbfs", "hf", "http", "https", "ftp", "sftp")
+_DEFAULT_PORTS = {"postgres": 5432, "mysql": 3306, "mssql": 1433, "oracle": 1521, "http": 80, "https": 443}
+# A scheme has two letters or more, as `C:` is a drive.
+_URL = re.compile(r"(?is)(?:jdbc:)?(?P<scheme>[a-z]\w+)(?:\+\w+)?:(?P<rest>.*)")
+_DATABASE_SETTING = re.compile(r"(?i)(?:^|[?&; ])(?:host|server|port|db|dbname|database(?:name)?|\w*schema)=([\w./-]+)")
+_SIGNATURE_PARAMETER = re.compile(
+    r"(?i).*(signature|token|(api|access)[_-]?key|secret|password|expires).*|auth|x-(amz|goog)-.*"
+    r"|sig|s[eiprstv]|sip|spr|srt|sk[ot]id|sk[estv]"  # Azure's shared access signatures
+)
+
+
+def _split_name(name: str) -> TableName:
+    """Split at the dots, and drop quotes. BigQuery puts backticks around a whole name, or a colon after the project."""
+    parts = re.findall(r'"[^"]+"|\[[^\]]+\]|[^.:]+', name.replace("`", ""))
+    return tuple(part.strip('"[] ').casefold() for part in parts)
+
+
+@cache
+def tables_in_query(query: str) -> list[TableName]:
+    """Return the tables that a query reads. If it cannot be parsed, any name in it may be one."""
+    names = _parsed_table_names(query) if find_spec("sqlglot") else None
+    return list(dict.fromkeys(map(_split_name, _NAME.findall(query) if names is None else names)))
+
+
+def _parsed_table_names(query: str) -> list[str] | None:
+    import sqlglot
+
+    for dialect in _DIALECTS:
+        with suppress(sqlglot.errors.SqlglotError):
+            parsed = sqlglot.parse_one(query, dialect=dialect)
+            tables = list(parsed.find_all(sqlglot.exp.Table))
+            # A function, such as `query_table('orders')`, may read any table that the query names.
+            if isinstance(parsed, sqlglot.exp.Query) and all(table.name for table in tables):
+                return [".".join(f'"{part.name}"' for part in table.parts) for table in tables]
+    return None
+
+
+def _files_in_query(query: str) -> list[str]:
+    return [normal_address(path) for path in _FILE_IN_QUERY.findall(query)]
+
+
+def find_table(connection: Any, name: TableName) -> tuple[str, TableName]:
+    """Return the address of the table's database, and its name there. Nothing is sent to a server."""
+    libraries = {kind.__module__.lstrip("_").partition(".")[0] for kind in type(connection).__mro__}
+    # A closed connection raises its library's own error, which the load reports later.
+    with suppress(Exception):
+        if "ibis" in libraries:
+            return find_table(vars(connection).get("con"), name)
+        if "duckdb" in libraries:
+            return _in_duckdb(connection, name)
+        if isinstance(connection, sqlite3.Connection):
+            return normal_address(connection.execute("pragma database_list").fetchone()[2] or IN_MEMORY), name
+        if "sqlalchemy" in libraries:
+            return normal_address(str(connection.engine.url)), name
+        if "google" in libraries:
+            return "bigquery:", (connection.project, *name)[-3:]
+    return UNKNOWN, name
+
+
+def _find_spark_table(name: TableName) -> tuple[str, TableName]:
+    """Complete the name as the active Spark session would. No session is started."""
+    spark = sys.modules.get("pyspark.sql")
+    if session := spark and spark.SparkSession.getActiveSession():
+        current = _split_name(f"{session.catalog.currentCatalog()}.{session.catalog.currentDatabase()}")
+        name = (*current[: max(0, 3 - len(name))], *name)
+    return SPARK, name
+
+
+def _in_duckdb(connection: Any, name: TableName) -> tuple[str, TableName]:
+    query = (
+        "select lower(database_name), path, lower(current_database()), lower(current_schema()) from duckdb_databases()"
+    )
+    rows = connection.sql(query).fetchall()
+    files, (database, schema) = {row[0]: row[1] for row in rows}, rows[0][2:]
+    qualifiers = list(name[:-1])
+    if qualifiers and qualifiers[0] in files.keys() - {database}:
+        database, schema = qualifiers.pop(0), "main"
+    elif qualifiers[:1] == [database]:
+        qualifiers.pop(0)
+    return normal_address(files[database] or IN_MEMORY), (*(qualifiers or [schema]), *name[-1:])
 
 
 @dataclass(frozen=True)
@@ -73,7 +179,7 @@ class TableLocation:
     def is_files(self) -> bool:
         """Whether the store's path alone says which files are read or written."""
         is_whole = not (self.table or self.selectors) or self.holds_one_table or _WORKBOOK_FILE.fullmatch(self.store)
-        return is_file_address(self.store) and bool(is_whole)
+        return _is_file_address(self.store) and bool(is_whole)
 
     @cached_property
     def holds_one_table(self) -> bool:
@@ -103,8 +209,8 @@ def locations_queried_by(io: AnyIO) -> list[TableLocation]:
     fields = _fields(io)
     if not (query := _text(fields, _QUERY_FIELDS)):
         return []
-    tables = [_in_database(io, fields, name) for name in databases.tables_in_query(query)]
-    return tables + [TableLocation(path) for path in databases.files_in_query(query)]
+    tables = [_in_database(io, fields, name) for name in tables_in_query(query)]
+    return tables + [TableLocation(path) for path in _files_in_query(query)]
 
 
 def other_fields(io: AnyIO) -> dict[str, object]:
@@ -177,7 +283,7 @@ def _required_parameters(kind: Any) -> frozenset[str]:
 def _table_name(io: AnyIO, fields: Mapping[str, Any]) -> TableName:
     table: Any = fields.get("table_id")
     if hasattr(table, "dataset_id"):  # A BigQuery table.
-        return split_name(f"{table.project}.{table.dataset_id}.{table.table_id}")
+        return _split_name(f"{table.project}.{table.dataset_id}.{table.table_id}")
     if not (name := _text(fields, _TABLE_FIELDS)):
         return ()
     if any(kind.__name__ == "SparkGlobalTempView" for kind in type(io).__mro__):
@@ -186,7 +292,7 @@ def _table_name(io: AnyIO, fields: Mapping[str, Any]) -> TableName:
     qualifiers = [
         value for field in _QUALIFIER_FIELDS if re.fullmatch(r"[\w-]+", value := _text(fields, (field,)) or "")
     ]
-    return split_name(".".join([*qualifiers, name]))
+    return _split_name(".".join([*qualifiers, name]))
 
 
 def _paths(fields: Mapping[str, Any], *, is_table: bool) -> list[str]:
@@ -199,7 +305,7 @@ def _paths(fields: Mapping[str, Any], *, is_table: bool) -> list[str]:
         given = given.metadata_location
     listed = given if isinstance(given, list | tuple | set | frozenset) else [given]
     paths = [path for path in listed if isinstance(path, str | os.PathLike)]
-    if not paths and (url := _text(fields, _URL_FIELDS)) and is_file_address(normal_address(url)):
+    if not paths and (url := _text(fields, _URL_FIELDS)) and _is_file_address(normal_address(url)):
         paths = [url]
     if folder := _text(fields, _FOLDER_FIELDS):
         paths = [path if re.match(rf"/|\w+:|{re.escape(folder)}/", str(path)) else f"{folder}/{path}" for path in paths]
@@ -220,10 +326,10 @@ def _in_path(io: AnyIO, fields: Mapping[str, Any], path: str, table: TableName) 
         return TableLocation(path, table or _sheet(io, fields, path))
     if inside := _TABLE_IN_DATABASE_FILE.fullmatch(path):
         # Hive names a database's folder `sales.db` too.
-        return TableLocation(inside[1], split_name(inside[2])) if isinstance(io, Table) else TableLocation(path, table)
+        return TableLocation(inside[1], _split_name(inside[2])) if isinstance(io, Table) else TableLocation(path, table)
     # An Iceberg table gets a new metadata file with each write.
     return TableLocation(
-        re.sub(r"/metadata/[^/]+\.metadata\.json$", "", path), table or split_name(_text(fields, _SHEET_FIELDS) or "")
+        re.sub(r"/metadata/[^/]+\.metadata\.json$", "", path), table or _split_name(_text(fields, _SHEET_FIELDS) or "")
     )
 
 
@@ -256,6 +362,65 @@ def _in_database(io: AnyIO, fields: Mapping[str, Any], name: TableName) -> Table
     if address := _address(fields):
         return TableLocation(address, name)
     if any(kind.__module__.startswith("ordeq_spark") for kind in type(io).__mro__):
-        return TableLocation(*databases.find_spark_table(name))
+        return TableLocation(*_find_spark_table(name))
     connection = next((fields[field] for field in _CONNECTION_FIELDS if fields.get(field) is not None), None)
-    return TableLocation(*databases.find_table(connection, name))
+    return TableLocation(*find_table(connection, name))
+
+
+def normal_address(address: str | os.PathLike[str]) -> str:
+    """Return an absolute path without links for a local file or database, and a URL for anything else."""
+    text = str(address) if "://" in str(address) else os.fspath(address)
+    if text.startswith(IN_MEMORY):
+        return IN_MEMORY
+    if re.match(r"[\w ]+=[^/]*[; ][\w ]+=", text):
+        return "/".join(["database:/", *_DATABASE_SETTING.findall(text)])
+    url = _URL.fullmatch(text)
+    scheme, rest = (url["scheme"].lower(), url["rest"]) if url else ("", "")
+    if scheme == "file":
+        from urllib.request import url2pathname
+
+        return _local_path(url2pathname(re.sub(r"^//(localhost(?=/))?", "", rest)))
+    if scheme in ("sqlite", "duckdb"):
+        return _database_file(rest.removeprefix("//").partition("?")[0])
+    if rest.startswith("/") or scheme in ("md", "motherduck") or text.startswith("jdbc:"):
+        return _url(_SCHEME_ALIASES.get(scheme, scheme), rest)
+    return _local_path(text)
+
+
+def _is_file_address(address: str) -> bool:
+    """Return whether a normal address is in a file system or a bucket, and not on a database server."""
+    return address.startswith(tuple(f"{scheme}://" for scheme in _FILE_SCHEMES)) or Path(address).is_absolute()
+
+
+def _local_path(path: str) -> str:
+    return os.path.normcase(os.path.realpath(os.path.expanduser(path))).replace(os.sep, "/")  # noqa: PTH111
+
+
+def _database_file(path: str) -> str:
+    if not path.strip("/") or IN_MEMORY in path:
+        return IN_MEMORY
+    if path.startswith(("md:", "motherduck:")):
+        return normal_address(path)
+    # Ibis reads `sqlite:///shop.db` as an absolute path, and SQLAlchemy as a relative one.
+    relative = path.removeprefix("/")
+    return _local_path(relative if not Path(path).exists() and Path(relative).parent.is_dir() else path)
+
+
+def _url(scheme: str, rest: str) -> str:
+    rest = rest.removeprefix("//")
+    if scheme == "az":
+        # `container@account.dfs.core.windows.net`. The `az://` form has no account, so none is kept.
+        rest = re.sub(r"^([^/@:]*)@[^/]*", r"\1", rest)
+    if scheme in _FILE_SCHEMES:
+        rest = re.sub(r"^[^/]*@|^[^/:]*:(?!\d+/).*@", "", rest)
+        # In a bucket's path, `?` is a wildcard unless a parameter follows.
+        place, *query = re.split(r"\?(?=[\w-]+=)", rest, maxsplit=1)
+        kept = sorted(pair for pair in parse_qsl("".join(query)) if not _SIGNATURE_PARAMETER.fullmatch(pair[0]))
+        settings = [short_hash(repr(kept))] if kept and scheme.startswith("http") else []
+    else:
+        rest = re.sub(r"(?i)\b(password|pwd|user|uid)=[^;&]*", "", rest).rpartition("@")[2].removeprefix("//")
+        place, settings = unquote(re.split(r"[?;]", rest)[0]), _DATABASE_SETTING.findall(rest)
+    host, *folders = place.split("/")
+    host = host.lower().removesuffix(f":{_DEFAULT_PORTS.get(scheme)}")
+    host = re.sub(r"^(127\.0\.0\.1|\[::1\])(?=:|$)", "localhost", host)
+    return "/".join([f"{scheme}://{host}", *filter(None, folders), *settings])

@@ -7,12 +7,11 @@ import polars as pl
 
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure import tables
-from ordeq_integrity.measure.frame import Frame, numbered_names
+from ordeq_integrity.measure.frame import Frame, numbered_names, uuid_text
+from ordeq_integrity.measure.key_sides import MOST_KEYS_MOVED
 from ordeq_integrity.measure.match import REASON, Match
-from ordeq_integrity.measure.parent import MOST_KEYS_MOVED
 from ordeq_integrity.measure.tables import adapter_of
-from ordeq_integrity.measure.uuids import uuid_text
-from ordeq_integrity.result import KNOWN, PENDING
+from ordeq_integrity.result.fields import KNOWN, PENDING
 
 _ROWS, _IDENTITY = "rows", "identity"
 _MOST, _IS_LISTED, _IS_AMONG = "most", "is_listed", "is_among"

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial, reduce
 from operator import and_, or_
-from typing import Any, Protocol
+from typing import Any
 
 import narwhals.stable.v2 as nw
+import polars as pl
 
 from ordeq_integrity.declare.rule import Part, Rule
 from ordeq_integrity.measure import times
-from ordeq_integrity.measure.child_key import ChildKey
-from ordeq_integrity.measure.frame import INTERNAL, Frame, is_text, numbered_names
-from ordeq_integrity.measure.key_types import with_converted
+from ordeq_integrity.measure.frame import INTERNAL, Frame, is_text, numbered_names, with_converted
+from ordeq_integrity.measure.key_sides import ChildKey, Parent
 from ordeq_integrity.measure.lookup.by_join import Lookup
-from ordeq_integrity.measure.parent import Parent
-from ordeq_integrity.measure.scan import Scan
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.tables import adapter_of, as_compared
-from ordeq_integrity.result import NO_SUCH_KEY, NOT_VALID, NULL_KEY, PENDING, SET_ASIDE
+from ordeq_integrity.result.fields import NO_SUCH_KEY, NOT_VALID, NULL_KEY, PENDING, SET_ASIDE
 
 REASON = "reason"
 _AT, _IDENTITY = "at", "identity"
@@ -30,17 +29,31 @@ _AT, _IDENTITY = "at", "identity"
 _ReferenceTest = Callable[[Frame, Frame], tuple[Frame, nw.Expr]]
 
 
-class Executor(Protocol):
-    """How a check runs. See the package `execute`."""
+@dataclass(frozen=True)
+class Scan:
+    rows: int
+    # None if every null key is an orphan. Null keys are then counted among the orphans.
+    nulls: int | None
+    orphan_count: int
+    # The orphans' whole rows. They are cached (`is_held`) or, if there are too many, a query.
+    orphans: Frame
+    is_held: bool
+    # The orphans' key columns, if they are in memory already.
+    keys: pl.DataFrame | None = None
+    # If clean files were skipped: how many of `rows` were read, and the sum of `measure` over all of them.
+    rows_scanned: int | None = None
+    total_measure: int | float | Decimal | None = None
 
-    # Whether it runs in Polars.
-    IS_LOCAL: bool
 
-    def lookup(self, parent: Parent, rows: Frame, columns: Sequence[str]) -> Lookup:
-        """Return a lookup in the parent's keys for these columns of `rows`, which are in the parent's types."""
+@dataclass(frozen=True)
+class Executor:
+    """How a check runs: in Polars, or in the child's own engine."""
 
-    def scan(self, matches: Sequence[Match]) -> list[Scan]:
-        """Count the rows and find the orphans for checks that have the same child and the same `where`."""
+    is_local: bool
+    # Returns a lookup in the parent's keys for these columns of the rows, which are in the parent's types.
+    lookup: Callable[[Parent, Frame, Sequence[str]], Lookup]
+    # Counts the rows and finds the orphans, for checks that have the same child and the same `where`.
+    scan: Callable[[Sequence[Match]], list[Scan]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +175,7 @@ class Match:
         conversions = parent.from_child
         is_lone_text = len(conversions) == 1 and is_text(conversions[0].source) and not parent.time
         # A lookup in memory is faster on a categorical column than on its text.
-        as_categories = is_lone_text and not conversions[0].blank and self.executor.IS_LOCAL and parent.is_held
+        as_categories = is_lone_text and not conversions[0].blank and self.executor.is_local and parent.is_held
         is_unchanged = self.key.compares_exactly and all(conversion.is_identity for conversion in conversions)
         if not always_copy and (as_categories or is_unchanged):
             return rows, list(self.key.columns)
@@ -225,7 +238,7 @@ class Match:
     def _can_search_lists(self) -> bool:
         """Whether the key is one list column that Polars can search without exploding it."""
         parent, *others = self.parents
-        if others or list(self.key.columns) != [self.key.list_column] or not self.executor.IS_LOCAL:
+        if others or list(self.key.columns) != [self.key.list_column] or not self.executor.is_local:
             return False
         return parent.is_held and parent.from_child[0].is_identity and parent.time is None
 

@@ -9,10 +9,8 @@ import polars as pl
 
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure import tables
-from ordeq_integrity.measure.frame import ROW, Frame, is_text, safe_name, wrap
-from ordeq_integrity.measure.key_types import is_whole
-from ordeq_integrity.measure.match import Match, flag_all
-from ordeq_integrity.measure.scan import Scan
+from ordeq_integrity.measure.frame import ROW, Frame, is_text, is_whole, safe_name, wrap
+from ordeq_integrity.measure.match import Match, Scan, flag_all
 from ordeq_integrity.measure.source import Source, has_values
 from ordeq_integrity.text import shown
 

@@ -19,8 +19,9 @@ from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.clean_files import ChildFiles, CleanFilesCache
 from ordeq_integrity.measure.frame import INTERNAL, Frame, literal, safe_name
 from ordeq_integrity.measure.polars_unstable import may_read_csv
-from ordeq_integrity.measure.tables.base import Adapter
-from ordeq_integrity.result import Location, Result
+from ordeq_integrity.measure.tables import Adapter
+from ordeq_integrity.result import Result
+from ordeq_integrity.result.fields import Location
 from ordeq_integrity.text import cause_of, shown
 
 if TYPE_CHECKING:

@@ -10,8 +10,7 @@ import polars as pl
 from ordeq_integrity.declare.rule import Rule
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure import tables
-from ordeq_integrity.measure.frame import Frame, wrap
-from ordeq_integrity.measure.key_types import is_null
+from ordeq_integrity.measure.frame import Frame, is_null, wrap
 from ordeq_integrity.text import shown
 
 # Clocks differ, so a time slightly in the future gets grace. A time further ahead would get it for too long.

@@ -1,6 +1,7 @@
 """The state of one guarded run, and the work of its generated nodes. Each node passes the `Guard` to the next."""
 
 import logging
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -9,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ordeq import Input
 
-from ordeq_integrity.alerts import alert
 from ordeq_integrity.backlog.ledger_file import read_ledger
 from ordeq_integrity.errors import (
     DeclarationError,
@@ -19,27 +19,24 @@ from ordeq_integrity.errors import (
     ignoring_errors,
     on_error,
 )
+from ordeq_integrity.evaluate import Outcome, evaluate
 from ordeq_integrity.identity.ordeq_private import AnyIO, is_in_memory
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.measure.source import Check, Source
+from ordeq_integrity.pipeline.check_ios import OwnOutput, load_source, load_with_files, origin_of
 from ordeq_integrity.pipeline.launch import Launch
-from ordeq_integrity.pipeline.loading import load_source, load_with_files, origin_of
-from ordeq_integrity.pipeline.orphan_outputs import OwnOutput
+from ordeq_integrity.pipeline.planning.schedule import Stage
+from ordeq_integrity.pipeline.planning.selection import Selection
+from ordeq_integrity.pipeline.planning.tables import CheckedTable, PlannedCheck, is_loaded_again
 from ordeq_integrity.pipeline.run_tables import GraphTables
-from ordeq_integrity.pipeline.safeguards import Safeguard
-from ordeq_integrity.pipeline.safeguards.rechecks import ChangedTables
+from ordeq_integrity.pipeline.safeguards import Safeguard, for_another_frame
+from ordeq_integrity.pipeline.safeguards.changed_tables import ChangedTables
 from ordeq_integrity.pipeline.safeguards.repeated_appends import RepeatedAppends
-from ordeq_integrity.pipeline.safeguards.restrict import Restrictions
-from ordeq_integrity.pipeline.safeguards.stored_children import StoredChildren, earlier_rows
-from ordeq_integrity.pipeline.safeguards.stored_rows import for_another_frame
-from ordeq_integrity.planning.order import Stage
-from ordeq_integrity.planning.selection import Selection
-from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck, is_loaded_again
+from ordeq_integrity.pipeline.safeguards.stored_children import Restrictions, StoredChildren, earlier_rows
 from ordeq_integrity.present.message import describe_all, describe_overwritten, describe_stop
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.result.message import describe
-from ordeq_integrity.runs import Ending, Run
-from ordeq_integrity.sequence import Outcome, evaluate
+from ordeq_integrity.result.run import Ending, Run
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import cause_of, without_secrets
@@ -60,6 +57,13 @@ class RunSettings:
     pipeline: str = ""
     # Outputs, or their names.
     safe_to_rerun: Sequence[object] = ()
+
+    def alert(self, run: Run, folder: ResultsFolder | None) -> None:
+        """Send alerts, if the user has asked for them. `folder` is None if it must not be used."""
+        if os.environ.get("ORDEQ_INTEGRITY_NOTIFY", "").strip():
+            from ordeq_integrity.present.alerts import alert
+
+            alert(run, self.pipeline, folder)
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,7 @@ class Guard:
         try:
             self._recorder = Recorder(settings.folder, run, history=settings.history)
         except DeclarationError:
-            alert(replace(run, ending="refused"), settings.pipeline, None)
+            settings.alert(replace(run, ending="refused"), None)
             raise
         # The return values of the nodes that make checked tables.
         self._returned: dict[AnyIO, Any] = {}
@@ -368,7 +372,7 @@ class Guard:
                 logger.warning("%s", describe_overwritten(self.run))
             self._report()
             self._release(but_in_memory=False)
-            alert(self.run, self._plan.settings.pipeline, self._plan.settings.folder)
+            self._plan.settings.alert(self.run, self._plan.settings.folder)
         return self.run
 
     def _release(self, *, but_in_memory: bool) -> None:

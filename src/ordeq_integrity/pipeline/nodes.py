@@ -12,13 +12,11 @@ from typing import Any, Literal
 from ordeq import IO, Input, Node
 
 from ordeq_integrity.identity.ordeq_private import AnyIO, AnyNode, name_of, set_name
+from ordeq_integrity.pipeline.check_ios import OrphansCSV, WithoutHooks
 from ordeq_integrity.pipeline.guard import Guard, Plan
-from ordeq_integrity.pipeline.loading import WithoutHooks
-from ordeq_integrity.pipeline.orphan_outputs import OrphansCSV
-from ordeq_integrity.planning.graph import Step
-from ordeq_integrity.planning.order import Stage
-from ordeq_integrity.planning.resolve import with_arity
-from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck
+from ordeq_integrity.pipeline.planning.graph import Step, with_arity
+from ordeq_integrity.pipeline.planning.schedule import Stage
+from ordeq_integrity.pipeline.planning.tables import CheckedTable, PlannedCheck
 
 MODULE = "ordeq_integrity"
 # Ordeq makes a node without `checks` wait for the checks on its inputs. The planned order already does that.

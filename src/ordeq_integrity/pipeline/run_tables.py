@@ -19,11 +19,11 @@ from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.partition import Partition, series_of
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.identity.table_id import NodeId, TableId, short_hash
-from ordeq_integrity.planning.graph import Step
-from ordeq_integrity.planning.naming import Variable
-from ordeq_integrity.planning.selection import Selection
-from ordeq_integrity.planning.tables import CheckedTable, PlannedCheck
-from ordeq_integrity.runs import RunOutput
+from ordeq_integrity.pipeline.planning.graph import Step
+from ordeq_integrity.pipeline.planning.selection import Selection
+from ordeq_integrity.pipeline.planning.tables import CheckedTable, PlannedCheck
+from ordeq_integrity.pipeline.planning.user_modules import Variable
+from ordeq_integrity.result.run import RunOutput
 from ordeq_integrity.store.legacy.ledger import output_names_of_version_1
 
 # Stands for the output of a table whose rows reach none.

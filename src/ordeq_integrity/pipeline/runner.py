@@ -1,27 +1,29 @@
-"""The public functions `run` and `plan`."""
+"""The public functions `run` and `plan`, and the function that replaces `ordeq.run` under `ordeq-integrity run`."""
 
 import pkgutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import ModuleType
 from typing import Any, Literal, TypedDict, Unpack
 
+import ordeq
 from ordeq import NodeHook, Output, RunHook
 
-from ordeq_integrity.alerts import alert
+from ordeq_integrity.declare.foreign_key import module_name
 from ordeq_integrity.declare.rule import no_such_option
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.ordeq_private import AnyIO, AnyNode, plain_run, set_name
-from ordeq_integrity.pipeline.backlog_options import lacks_lasting_folder, refuse_unsafe_backlog, row_options
-from ordeq_integrity.pipeline.catalogs import stored_foreign_keys
+from ordeq_integrity.pipeline.check_ios import own_output
 from ordeq_integrity.pipeline.guard import Guard, Plan, RunSettings
 from ordeq_integrity.pipeline.launch import Launch
-from ordeq_integrity.pipeline.nodes import GuardedGraph, NodeRole
-from ordeq_integrity.pipeline.orphan_outputs import own_output
-from ordeq_integrity.planning.selection import select
+from ordeq_integrity.pipeline.nodes import MODULE, GuardedGraph, NodeRole
+from ordeq_integrity.pipeline.planning.selection import select
+from ordeq_integrity.pipeline.planning.tables import CheckedTable, PlannedCheck
+from ordeq_integrity.pipeline.planning.user_modules import stored_foreign_keys
 from ordeq_integrity.result import Result
-from ordeq_integrity.runs import Run
-from ordeq_integrity.store.folder import OutputDir, ResultsFolder
+from ordeq_integrity.result.run import Run
+from ordeq_integrity.store.folder import DEFAULT_FOLDER, OUT_SETTING, OutputDir, ResultsFolder
 from ordeq_integrity.store.recorder import Recorder, partition_from
 from ordeq_integrity.text import cause_of, some
 
@@ -157,7 +159,7 @@ def _plan(
             raise DeclarationError(unchecked([result.name for result in selection.unevaluated], "allow_unchecked=True"))
         rows = row_options(selection.checks)
         if selection.graph.saves:
-            refuse_unsafe_backlog(selection.checks, settings.folder, settings.partition)
+            _refuse_unsafe_backlog(selection.checks, settings.folder, settings.partition)
         outputs = {check.name: own_output(check.name, check.orphans) for check in selection.checks if check.orphans}
     except Exception as error:
         record_refusal(settings, error)
@@ -171,12 +173,12 @@ def record_refusal(settings: RunSettings, error: BaseException | str) -> None:
     folder = None
     with suppress(DeclarationError):
         # Recording would create the default folder, and a retry would then trust it to last.
-        if not lacks_lasting_folder(settings.folder, settings.partition):
+        if not _lacks_lasting_folder(settings.folder, settings.partition):
             refused = Recorder(settings.folder, refused).end("refused", error=message)
             folder = settings.folder
         if settings.launch:
             settings.launch.report(refused)
-    alert(refused, settings.pipeline, folder)
+    settings.alert(refused, folder)
 
 
 def unchecked(declared: Sequence[str], option: str) -> str:
@@ -213,3 +215,64 @@ class _HookRelay(NodeHook):
         if step := self.role.ends:
             for hook in self._hooks:
                 hook.after_node_run(step.node)
+
+
+def row_options(checks: Sequence[PlannedCheck]) -> dict[CheckedTable, dict[str, Any]]:
+    """Return each child's `row_key`, `row_version` and `snapshot`. Any one of its keys may give them."""
+    options: dict[CheckedTable, dict[str, Any]] = {}
+    declared = [check for check in checks if not check.variant]
+    for check in declared:
+        key = check.key
+        given = {
+            "row_key": tuple(sorted(key.row_keys)) or None,
+            "row_version": key.row_version,
+            "snapshot": key.snapshot,
+        }
+        for option, value in ((option, value) for option, value in given.items() if value is not None):
+            if options.setdefault(check.child, {}).setdefault(option, value) != value:
+                raise DeclarationError(
+                    f"{check.name}: another key on {check.child.name} gives a different {option}; give it only once"
+                )
+    for check in (check for check in declared if "row_key" not in options.get(check.child, ())):
+        if check.key.replay or check.key.row_version:
+            raise DeclarationError(
+                f"{check.name}: {'replay=True' if check.key.replay else 'row_version'} needs row_key, so that a "
+                f'corrected or resent row is recognised. Add row_key="COLUMN" with the column that identifies a row of '
+                f"{check.child.name}, such as its id"
+            )
+    return options
+
+
+def _refuse_unsafe_backlog(checks: Sequence[PlannedCheck], folder: ResultsFolder, partition: str | None) -> None:
+    for check in checks:
+        if check.key.replay and not partition:
+            raise DeclarationError(
+                f"{check.name}: replay=True moves rows between partitions, so the run must name its own: give "
+                "partition=, --partition or ORDEQ_INTEGRITY_PARTITION"
+            )
+        if check.key.can_owe_rows and _lacks_lasting_folder(folder, partition):
+            raise DeclarationError(
+                f"{check.name} can owe rows to later runs, so it needs a results folder that lasts, and "
+                f"{folder.location} does not exist. Name one with {OUT_SETTING}, --out or output_dir=; or, if this "
+                f"folder lasts from run to run: mkdir {DEFAULT_FOLDER}"
+            )
+
+
+def _lacks_lasting_folder(folder: ResultsFolder, partition: str | None) -> bool:
+    """Return whether the backlog could be lost. A scheduler may start each run in a new temporary folder."""
+    return bool(partition) and folder.is_default and not folder.exists()
+
+
+def guarded_run(*runnables: Any, **options: Any) -> None:
+    if any(isinstance(each, ordeq.Node) and each.module == MODULE for each in runnables):
+        plain_run(*runnables, **options)
+    else:
+        _make_program_importable()
+        run(*runnables, **options)
+
+
+def _make_program_importable() -> None:
+    """Register the main module under its own name, so that a checks module can import it without running it again."""
+    main = sys.modules["__main__"]
+    if not (name := module_name(vars(main))).endswith("__main__"):
+        sys.modules.setdefault(name, main)

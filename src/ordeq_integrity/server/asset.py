@@ -9,13 +9,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.pipeline.catalogs import Catalog
+from ordeq_integrity.pipeline.planning.user_modules import Catalog
 from ordeq_integrity.server.errors import ApiError, invalid
 from ordeq_integrity.store.database import reading, writing
-from ordeq_integrity.store.folder import KEYS, KINDS_OF_ROWS, ResultsFolder, check_file, in_run
+from ordeq_integrity.store.folder import KEYS, KINDS_OF_ROWS, ResultsFolder, check_file, in_run, timestamp
 from ordeq_integrity.store.history import page_of_results
 from ordeq_integrity.store.run_files import run_ids
-from ordeq_integrity.store.state import timestamp
 from ordeq_integrity.store.stored_checks import (
     Definition,
     StoredCheck,

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.store.folder import API_KEYS, ResultsFolder
+from ordeq_integrity.store.folder import API_KEYS, ResultsFolder, StateFile, timestamp
 from ordeq_integrity.store.legacy.upgrade import read_state, upgrade
-from ordeq_integrity.store.state import StateFile, timestamp
 
 KeyScope = Literal["read-only", "read-write", "admin"]
 

@@ -1,4 +1,4 @@
-"""Connects obstore and Polars to an object store with the same settings, and keeps credentials out of errors."""
+"""Connects obstore and Polars to an object store with the same settings, and keeps credentials out of their errors."""
 
 import os
 import re
@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+import polars as pl
 from obstore.exceptions import BaseError
 from obstore.store import from_url
 from polars.exceptions import PolarsError
+from polars.io.plugins import register_io_source
 
 from ordeq_integrity.store.files import StoreError
 
@@ -99,3 +101,21 @@ def _reason(message: str, settings: str) -> str:
     if "HTTP error" in message:
         return f"the store did not answer; check the network, and the endpoint in the {settings}"
     return f"the request could not be made or its answer read; check the URL and the {settings}"
+
+
+def hide_credentials(scan: pl.LazyFrame, url: str) -> pl.LazyFrame:
+    """Wrap the scan. The rows are still streamed, and only the requested columns are read."""
+    # A `StoreError` would end the run. But a retry may help: another run may just have replayed and deleted the file.
+    with safe_errors(url, "scanned", OSError):
+        schema = scan.collect_schema()
+
+    def batches(
+        columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        rows = scan if limit is None else scan.head(limit)
+        rows = rows if predicate is None else rows.filter(predicate)
+        rows = rows if columns is None else rows.select(pl.nth(schema.names().index(name)) for name in columns)
+        with safe_errors(url, "scanned", OSError):
+            yield from rows.collect_batches()
+
+    return register_io_source(batches, schema=schema)

@@ -7,13 +7,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ordeq_integrity.result import Result
-from ordeq_integrity.store.database import reading, writing
-from ordeq_integrity.store.folder import HISTORY, OutputDir, ResultsFolder
+from ordeq_integrity.store.database import reading, waiting_files, writing
+from ordeq_integrity.store.folder import HISTORY, OutputDir, ResultsFolder, decode, timestamp
 from ordeq_integrity.store.key_table import find_keys, prune_keys
 from ordeq_integrity.store.legacy.runs import upgraded_result
 from ordeq_integrity.store.legacy.upgrade import upgrade
-from ordeq_integrity.store.new_results import waiting
-from ordeq_integrity.store.state import decode, timestamp
 from ordeq_integrity.store.stored_checks import read_checks
 
 _NAMED = ":name IN (name, coalesce(module, '') || ':' || name)"
@@ -90,7 +88,7 @@ class History:
         """Delete older results, and the keys last seen before then. Return the number of deleted results."""
         if older_than < timedelta(0):
             raise ValueError("older_than must be 0 or more")
-        if not (self._folder.files.exists(HISTORY) or waiting(self._folder)):
+        if not (self._folder.files.exists(HISTORY) or waiting_files(self._folder)):
             return 0
         upgrade(self._folder)
         cutoff = datetime.now(UTC) - older_than

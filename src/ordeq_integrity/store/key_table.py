@@ -10,12 +10,11 @@ from functools import partial
 from itertools import compress
 from typing import Any, Literal, NamedTuple, Self
 
-from ordeq_integrity.result import as_decimal
+from ordeq_integrity.result.fields import as_decimal
 from ordeq_integrity.store.files import concurrently
-from ordeq_integrity.store.folder import KEYS, ResultsFolder, check_file
-from ordeq_integrity.store.legacy.keys import upgraded_keys
+from ordeq_integrity.store.folder import KEYS, ResultsFolder, StateFile, check_file
+from ordeq_integrity.store.legacy.state_files import upgraded_keys
 from ordeq_integrity.store.legacy.upgrade import read_state
-from ordeq_integrity.store.state import StateFile
 
 # The rows are in the backlog, or they stopped a run, or the latest run let them through.
 KeyOrigin = Literal["backlog", "stopped", "latest"]

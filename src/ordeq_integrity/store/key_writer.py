@@ -15,7 +15,8 @@ from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.errors import ignoring_errors, on_error
 from ordeq_integrity.measure.key_counts import MOST_KEYS_KEPT, ROWS
 from ordeq_integrity.measure.missing_keys import encode_keys, missing_today
-from ordeq_integrity.result import Key, Result
+from ordeq_integrity.result import Result
+from ordeq_integrity.result.fields import Key
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.key_table import (
     KeyHistory,

@@ -7,9 +7,9 @@ import polars as pl
 
 from ordeq_integrity.errors import DeclarationError, reading_table
 from ordeq_integrity.result import Result
-from ordeq_integrity.store.disk import replacing
+from ordeq_integrity.store.files import replacing
 from ordeq_integrity.store.folder import ACCEPTABLE, ResultsFolder, in_run, rows_file
-from ordeq_integrity.store.rows_csv import read_rows, unescaped, write_rows
+from ordeq_integrity.store.saved_rows import read_rows, unescaped, write_rows
 from ordeq_integrity.text import shown
 
 MOST_ROWS = "_rows"

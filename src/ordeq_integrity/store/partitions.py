@@ -6,12 +6,12 @@ from functools import cached_property
 
 from ordeq_integrity.identity.partition import Partition, series_of
 from ordeq_integrity.identity.table_id import TableId
-from ordeq_integrity.runs import Run
+from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.files import Files
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.legacy.upgrade import read_index, update_index
 from ordeq_integrity.store.partition_table import Failure, PartitionRecord, PartitionTable
-from ordeq_integrity.store.run_index import RunIndex
+from ordeq_integrity.store.run_files import RunIndex
 
 __all__ = [
     "Failure",

@@ -15,8 +15,8 @@ from ordeq_integrity.errors import DeclarationError, ignoring_errors, on_error
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.result import Result, with_error
-from ordeq_integrity.runs import Ending, Run
-from ordeq_integrity.store import new_results, run_files
+from ordeq_integrity.result.run import Ending, Run
+from ordeq_integrity.store import database, run_files
 from ordeq_integrity.store.database import HistoryError, merge_new_results
 from ordeq_integrity.store.files import StoreError, concurrently
 from ordeq_integrity.store.folder import (
@@ -24,6 +24,7 @@ from ordeq_integrity.store.folder import (
     KINDS_OF_ROWS,
     LATEST_RESULTS,
     RUNS,
+    DamagedFileError,
     ResultsFolder,
     in_run,
     rows_file,
@@ -33,9 +34,8 @@ from ordeq_integrity.store.legacy.runs import RUN_OF_0_1
 from ordeq_integrity.store.legacy.upgrade import update_index, upgrade
 from ordeq_integrity.store.parent_keys import StoredCleanFiles
 from ordeq_integrity.store.partitions import PartitionOrder, PartitionRecord
-from ordeq_integrity.store.rows_csv import write_rows
-from ordeq_integrity.store.run_index import RunIndex
-from ordeq_integrity.store.state import DamagedFileError
+from ordeq_integrity.store.run_files import RunIndex
+from ordeq_integrity.store.saved_rows import write_rows
 from ordeq_integrity.store.stored_checks import read_checks
 from ordeq_integrity.text import cause_of
 
@@ -258,7 +258,7 @@ class Recorder:
         if self.keeps_history and results:
             try:
                 upgrade(self.folder)
-                new_results.add(self.folder, results)
+                database.add(self.folder, results)
             except OSError as error:
                 logger.warning("This run was not recorded in the history: %s", error)
 

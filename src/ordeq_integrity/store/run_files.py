@@ -1,20 +1,31 @@
-"""Writes and finds the records of runs, and says how long they are kept."""
+"""The records of runs, and `state/runs.json`, which has what a run must know about earlier ones."""
 
 import json
 import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.runs import RUN_ID, Run, run_id_at
-from ordeq_integrity.store.folder import LATEST_RESULTS, RUNS, ResultsFolder, in_run
-from ordeq_integrity.store.legacy.runs import RUN_OF_0_1, upgraded_run
-from ordeq_integrity.store.run_index import index_file
-from ordeq_integrity.store.state import DamagedFileError, decode, encode
+from ordeq_integrity.result.run import RUN_ID, Run, run_id_at
+from ordeq_integrity.store.files import STATE, Files
+from ordeq_integrity.store.folder import (
+    LATEST_RESULTS,
+    RUNS,
+    STORED_CHECKS_MARKER,
+    DamagedFileError,
+    ResultsFolder,
+    StateFile,
+    decode,
+    encode,
+    in_run,
+)
+from ordeq_integrity.store.legacy.runs import RUN_OF_0_1, upgraded_index, upgraded_run
+from ordeq_integrity.store.partition_table import PartitionTable, partitions_after
 from ordeq_integrity.text import duration, shown
 
 _KEEP_SETTING = "ORDEQ_INTEGRITY_KEEP"
@@ -23,6 +34,8 @@ _RECORD_VERSION = 2
 _ADVICE = "run the checks again, or choose another run with --run or --partition"
 
 logger = logging.getLogger("ordeq_integrity")
+
+RUN_INDEX = f"{STATE}/runs.json"
 
 
 @dataclass(frozen=True)
@@ -119,3 +132,50 @@ def time_to_keep() -> timedelta:
 def oldest_id_to_keep(keep: timedelta) -> str:
     # The limit keeps the year at four digits, so that ids still sort by time.
     return run_id_at(datetime.now(UTC) - min(keep, timedelta(days=300_000)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunIndex:
+    # The run that began or ended last. The server's runs do not count.
+    latest_run: str | None = None
+    # No run in `runs/` is older, so a bucket need not be listed until this run expires.
+    oldest_run: str = ""
+    # False while `history.db` is still from version 0.1 or 0.2, because its migration failed.
+    is_upgraded: bool = True
+    # Saves most runs the request for the stored checks.
+    may_have_stored_checks: bool = False
+    # The other checks need not read their files of missing keys.
+    checks_with_missing_keys: list[str] = field(default_factory=list)
+    partitions: PartitionTable = field(default_factory=PartitionTable)
+
+    def with_run(self, files: Files, run: Run) -> Self:
+        """Record a run as it is now. Recording it twice changes nothing."""
+        if run.kind == "server":
+            return self
+        index, table = replace(self.with_results(run), latest_run=run.id), self.partitions
+        if run.kind != "pipeline":
+            return index
+        changed = partitions_after(run, table.find(files, run.partition), partial(table.later_than, files))
+        return replace(index, partitions=table.with_partitions(files, *changed))
+
+    def with_results(self, run: Run) -> Self:
+        """Record which of the run's checks have missing keys."""
+        counts = dict.fromkeys(self.checks_with_missing_keys, 1)
+        counts |= {
+            each.qualified_name: each.missing_key_count for each in run.results if each.missing_key_count is not None
+        }
+        with_keys = [name for name, count in counts.items() if count]
+        return replace(self, checks_with_missing_keys=with_keys)
+
+
+def index_file(folder: ResultsFolder) -> StateFile[RunIndex | None]:
+    advice = "restore it from a backup, or delete it to have it rebuilt from the runs and the history"
+    return StateFile(
+        folder, RUN_INDEX, RunIndex, lambda: None, advice, version=2, upgrade=partial(upgraded_index, folder.files)
+    )
+
+
+def may_have_stored_checks(folder: ResultsFolder) -> bool:
+    """Return whether a check was ever stored. The run index, which a run reads anyway, usually saves a request."""
+    index = index_file(folder).read()
+    return (index is None or index.may_have_stored_checks) and folder.files.exists(STORED_CHECKS_MARKER)

@@ -6,10 +6,8 @@ from datetime import datetime
 from typing import Any, Literal
 
 from ordeq_integrity.declare.rule import DuplicateParents, Nulls
-from ordeq_integrity.store.folder import STORED_CHECKS, STORED_CHECKS_MARKER, ResultsFolder
+from ordeq_integrity.store.folder import STORED_CHECKS, STORED_CHECKS_MARKER, DamagedFileError, ResultsFolder, StateFile
 from ordeq_integrity.store.legacy.upgrade import read_state, update_index, upgrade
-from ordeq_integrity.store.run_index import index_file
-from ordeq_integrity.store.state import DamagedFileError, StateFile
 
 Interval = Literal["hourly", "daily", "weekly"]
 
@@ -96,14 +94,8 @@ def update_checks(folder: ResultsFolder, change: Callable[[StoredChecks], Stored
     return _file(folder).update(change)
 
 
-def may_have_checks(folder: ResultsFolder) -> bool:
-    """Return whether a check was ever stored. The run index, which a run reads anyway, usually saves a request."""
-    index = index_file(folder).read()
-    return (index is None or index.may_have_stored_checks) and folder.files.exists(STORED_CHECKS_MARKER)
-
-
 def active_checks(folder: ResultsFolder) -> list[StoredCheck]:
-    """Return the active checks of a folder that `may_have_checks`. A missing file is an error there."""
+    """Return the active checks of a folder that `may_have_stored_checks`. A missing file is an error there."""
     file = StateFile[StoredChecks | None](folder, STORED_CHECKS, StoredChecks, lambda: None)
     if (stored := read_state(file)) is None:
         raise DamagedFileError(f"{folder.files.locate(STORED_CHECKS)} is missing")

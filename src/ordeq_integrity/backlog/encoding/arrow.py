@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from ordeq_integrity.backlog.encoding.polars import PolarsEncoding
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.measure.tables import Adapter
 from ordeq_integrity.measure.tables.arrow import ArrowAdapter, in_type
-from ordeq_integrity.measure.tables.base import Adapter
 
 
 class ArrowEncoding(PolarsEncoding):

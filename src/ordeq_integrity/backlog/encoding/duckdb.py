@@ -4,11 +4,11 @@ import re
 
 import polars as pl
 
-from ordeq_integrity.backlog.encoding.base import Encoding
+from ordeq_integrity.backlog.encoding import Encoding
 from ordeq_integrity.backlog.encoding.type_changes import TypeChanges
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure.frame import Frame, wrap
-from ordeq_integrity.measure.tables.base import Adapter
+from ordeq_integrity.measure.tables import Adapter
 from ordeq_integrity.measure.tables.duckdb import DuckDBAdapter
 from ordeq_integrity.measure.tables.polars import PolarsAdapter
 

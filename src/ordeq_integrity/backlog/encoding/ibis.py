@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from ordeq_integrity.backlog.encoding.base import Encoding
+from ordeq_integrity.backlog.encoding import Encoding
 from ordeq_integrity.backlog.encoding.type_changes import TypeChanges
 from ordeq_integrity.measure.frame import Frame
-from ordeq_integrity.measure.tables.base import Adapter
+from ordeq_integrity.measure.tables import Adapter
 from ordeq_integrity.measure.tables.databases import is_unbounded
 from ordeq_integrity.measure.tables.ibis import IbisAdapter
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from ordeq_integrity.backlog.encoding.polars import PolarsEncoding
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.measure.tables import Adapter
 from ordeq_integrity.measure.tables.arrow import in_type
-from ordeq_integrity.measure.tables.base import Adapter
 from ordeq_integrity.measure.tables.pandas import PandasAdapter, from_polars, is_arrow_uuid
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from ordeq_integrity.backlog.encoding.base import Encoding
+from ordeq_integrity.backlog.encoding import Encoding
 from ordeq_integrity.measure.frame import Frame, wrap
-from ordeq_integrity.measure.tables.base import Adapter
+from ordeq_integrity.measure.tables import Adapter
 from ordeq_integrity.measure.tables.polars import PolarsAdapter
 
 

@@ -15,7 +15,7 @@ from ordeq_integrity.backlog.encoding.polars import PolarsEncoding
 from ordeq_integrity.backlog.encoding.type_changes import SchemaMismatchError, require_stored_columns
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure.frame import INTERNAL, Frame
-from ordeq_integrity.measure.tables.base import Adapter
+from ordeq_integrity.measure.tables import Adapter
 from ordeq_integrity.measure.tables.polars import PolarsAdapter
 from ordeq_integrity.measure.tables.rows import RowsAdapter, column_names, is_bigquery
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from pyspark.sql import functions
 
-from ordeq_integrity.backlog.encoding.base import FILE, Encoding
+from ordeq_integrity.backlog.encoding import FILE, Encoding
 from ordeq_integrity.backlog.encoding.type_changes import changed_type
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure.frame import Frame, wrap
-from ordeq_integrity.measure.tables.base import Adapter
+from ordeq_integrity.measure.tables import Adapter
 from ordeq_integrity.store.files import Files
 
 

@@ -13,8 +13,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import polars as pl
 
-from ordeq_integrity.measure.tables import fetch
-from ordeq_integrity.measure.tables.base import Adapter
+from ordeq_integrity.measure.tables import Adapter, fetch
 
 # Casts are tested in Polars. If that needs more distinct rows than this from a remote engine, they count as inexact.
 _MAX_FETCHED_ROWS = 1_000_000

@@ -1,13 +1,17 @@
-"""The interface of a lookup, and the default lookup, which is a join in the table's own engine."""
+"""The interface of a lookup, and the lookups that are joins in the table's own engine."""
 
 from collections.abc import Sequence
 from typing import Protocol
 
 import narwhals.stable.v2 as nw
 
-from ordeq_integrity.measure.frame import Frame
+from ordeq_integrity.measure.frame import Frame, wrap
 
 VALID_FROM, VALID_TO = "valid_from", "valid_to"
+
+# DuckDB uses the array for a range up to about this wide.
+_WIDEST_RANGE = 1_000_000
+_MOST_GAPS_PER_KEY = 8
 
 
 class Lookup(Protocol):
@@ -50,3 +54,26 @@ class JoinLookup:
         started = nw.col(VALID_FROM).is_null() | (nw.col(VALID_FROM) <= nw.col(at))
         not_ended = nw.col(VALID_TO).is_null() | (nw.col(at) < nw.col(VALID_TO))
         return JoinLookup(versions.filter(started & not_ended), [*columns, at]).flag(child, [*columns, at], name)
+
+
+class GapLookup(JoinLookup):
+    """Finds orphans in DuckDB by an inner join with the integers that the parent lacks, for one key of up to 64 bits.
+
+    DuckDB joins a narrow range of integers through an array, without hashing, but only in an inner join.
+    """
+
+    def lacking(self, child: Frame, columns: Sequence[str]) -> Frame:
+        parent, (key,), (column,) = self._parent.to_native(), self._keys, columns
+        ((low, high, count),) = parent.aggregate(f"min({key}), max({key}), count({key})").fetchall()
+        if not count or high - low > min(_WIDEST_RANGE, _MOST_GAPS_PER_KEY * count):
+            return super().lacking(child, columns)
+
+        def place(name: str) -> str:
+            """Return SQL for a key's offset in the range. A null or a key outside the range gets -1."""
+            return f"case when {name} between {low} and {high} then ({name}::bigint - ({low}))::int else -1 end"
+
+        places = parent.limit(0).aggregate("count(*)").project(f"unnest(range(-1, {high - low + 1}))::int as gap")
+        taken = parent.project(f"{place(key)} as taken").filter("taken >= 0")
+        gaps = places.set_alias("places").join(taken.set_alias("parent"), "gap = taken", "anti")
+        rows = child.to_native().set_alias("child").join(gaps.set_alias("gaps"), f"{place(column)} = gap")
+        return wrap(rows.project("* exclude (gap)"))

@@ -10,9 +10,9 @@ import polars as pl
 import pyarrow as pa
 
 from ordeq_integrity.errors import ignoring_errors
-from ordeq_integrity.measure.tables.base import Traits
-from ordeq_integrity.measure.tables.converted import ConvertedAdapter
-from ordeq_integrity.measure.uuids import uuid_text
+from ordeq_integrity.measure.frame import uuid_text
+from ordeq_integrity.measure.tables import Traits
+from ordeq_integrity.measure.tables.polars import ConvertedAdapter
 
 
 class ArrowAdapter(ConvertedAdapter):

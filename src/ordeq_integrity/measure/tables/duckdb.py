@@ -10,11 +10,9 @@ import duckdb
 import polars as pl
 from duckdb import ColumnExpression, ConstantExpression, FunctionExpression
 
-from ordeq_integrity.measure.frame import INTERNAL, ROW, Frame, wrap
-from ordeq_integrity.measure.lookup.by_gaps import GapLookup
-from ordeq_integrity.measure.lookup.by_join import Lookup
-from ordeq_integrity.measure.tables.base import Adapter, KeyTypes, Traits, without_wide_integers
-from ordeq_integrity.measure.uuids import Uuid
+from ordeq_integrity.measure.frame import INTERNAL, ROW, Frame, Uuid, wrap
+from ordeq_integrity.measure.lookup.by_join import GapLookup, Lookup
+from ordeq_integrity.measure.tables import Adapter, KeyTypes, Traits, without_wide_integers
 
 _NOT_IN_POLARS = re.compile(r"\b(?:INTERVAL|BIT|BIGNUM|U?HUGEINT|UNION|VARIANT|TIME WITH TIME ZONE)\b")
 _IS_DUCKDB_1 = not hasattr(duckdb.DuckDBPyRelation, "materialize")

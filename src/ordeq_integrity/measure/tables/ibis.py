@@ -12,15 +12,14 @@ import polars as pl
 import sqlglot
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.measure.frame import Frame, safe_name, wrap
+from ordeq_integrity.measure.frame import Frame, Uuid, safe_name, wrap
 from ordeq_integrity.measure.lookup.by_join import Lookup
 from ordeq_integrity.measure.lookup.by_outer_join import ChecksumLookup, OuterJoinLookup
-from ordeq_integrity.measure.tables.base import Adapter, KeyTypes, Traits
+from ordeq_integrity.measure.tables import Adapter, KeyTypes, Traits
 from ordeq_integrity.measure.tables.databases import Database, declared_as, is_unbounded, is_wide, loose
 from ordeq_integrity.measure.tables.mysql import MySQL
 from ordeq_integrity.measure.tables.postgres import Postgres
 from ordeq_integrity.measure.tables.sqlite import SQLite
-from ordeq_integrity.measure.uuids import Uuid
 
 # Pinned rows are sent back as part of each query on them. Above this many cells, running the query again is faster.
 _MOST_CELLS_SENT = 500_000

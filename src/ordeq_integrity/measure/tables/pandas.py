@@ -11,9 +11,9 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
+from ordeq_integrity.measure.tables import Traits
 from ordeq_integrity.measure.tables.arrow import as_series
-from ordeq_integrity.measure.tables.base import Traits
-from ordeq_integrity.measure.tables.converted import ConvertedAdapter
+from ordeq_integrity.measure.tables.polars import ConvertedAdapter
 
 
 class PandasAdapter(ConvertedAdapter):

@@ -1,7 +1,8 @@
-"""Polars, eager and lazy."""
+"""Polars, eager and lazy, and the base of the tables in memory that are converted to Polars for a check."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,12 +10,11 @@ import polars as pl
 
 from ordeq_integrity.declare.rule import Sql
 from ordeq_integrity.errors import DeclarationError, on_error
-from ordeq_integrity.measure.frame import ROW, Frame, collect, safe_name, wrap
+from ordeq_integrity.measure.frame import ROW, Frame, UuidBytes, collect, safe_name, wrap
 from ordeq_integrity.measure.lookup.by_join import Lookup
 from ordeq_integrity.measure.lookup.in_memory import MemoryLookup
 from ordeq_integrity.measure.polars_unstable import pinned_schema
-from ordeq_integrity.measure.tables.base import Adapter, KeyTypes, Traits
-from ordeq_integrity.measure.uuids import UuidBytes
+from ordeq_integrity.measure.tables import Adapter, KeyTypes, Replacements, Traits
 
 
 class PolarsAdapter(Adapter):
@@ -125,3 +125,50 @@ def _sql(query: pl.LazyFrame, statement: str, expression: Any) -> pl.LazyFrame:
 def _raise_if_text_is_compared_with_a_number(error: Exception) -> None:
     if "string with numeric" in str(error):
         raise error
+
+
+class ConvertedAdapter(PolarsAdapter):
+    def __init__(self, native: Any) -> None:
+        super().__init__(native)
+        self.in_memory = True
+        # Each column is converted on first use.
+        self.converted = cache(self._convert)
+
+    @abstractmethod
+    def _convert(self, position: int) -> pl.Series: ...
+
+    @abstractmethod
+    def _take(self, positions: pl.Series, extra: Mapping[str, pl.Series]) -> Any:
+        """Return the rows at these zero-based positions, with the `extra` columns added."""
+
+    @abstractmethod
+    def _replace(self, native: Any, rows: pl.Series, values: Mapping[int, Any]) -> Any:
+        """Return `native` with these values, by column position, in the rows where `rows` is true."""
+
+    @cached_property
+    def _whole(self) -> PolarsAdapter:
+        columns = [self.converted(position).alias(name) for position, name in enumerate(self.columns)]
+        return PolarsAdapter(pl.DataFrame(columns))
+
+    def open(self, positions: Sequence[int], computed: Mapping[str, Any], where: Any, *, numbered: bool) -> Frame:
+        if computed or where is not None:
+            return self._whole.open(positions, computed, where, numbered=True)
+        rows = pl.DataFrame({safe_name(position): self.converted(position) for position in positions or [0]})
+        return self.take_in(rows.with_row_index(ROW, offset=1))
+
+    def hand_back(self, frame: Frame, extra: Mapping[str, str]) -> Any:
+        found: pl.DataFrame = frame.to_native().select(*{ROW, *extra}).collect()
+        return self._take(found[ROW] - 1, {name: found[column] for column, name in extra.items()})
+
+    def repaired(self, kept: Frame, replacements: Replacements) -> Any:
+        found: pl.DataFrame = kept.to_native().select(ROW, *replacements).collect()
+        rows = self._take(found[ROW] - 1, {})
+        for flag, values in replacements.items():
+            rows = self._replace(rows, found[flag], values)
+        return rows
+
+    def fetch(self) -> pl.DataFrame:
+        return self._whole.fetch()
+
+    def stream(self) -> pl.LazyFrame:
+        return self._whole.stream()

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from ordeq_integrity.errors import UnreadableTableError
 from ordeq_integrity.measure.frame import ROW, Frame, safe_name
+from ordeq_integrity.measure.tables import Replacements, Traits, is_record
 from ordeq_integrity.measure.tables.arrow import as_series
-from ordeq_integrity.measure.tables.base import Replacements, Traits, is_record
-from ordeq_integrity.measure.tables.converted import ConvertedAdapter
+from ordeq_integrity.measure.tables.polars import ConvertedAdapter
 
 
 class Excerpt(list[Any]):

@@ -15,7 +15,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure.frame import Frame, safe_name, wrap
-from ordeq_integrity.measure.tables.base import Adapter, KeyTypes, Traits, without_wide_integers
+from ordeq_integrity.measure.tables import Adapter, KeyTypes, Traits, without_wide_integers
 
 _MOST_ROWS_STREAMED = 1_000_000
 _MOST_JOBS_AT_ONCE = 8

@@ -16,8 +16,7 @@ import sqlglot
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure.frame import safe_name
 from ordeq_integrity.measure.lookup.by_join import VALID_TO
-from ordeq_integrity.measure.tables.cells import as_datetime
-from ordeq_integrity.measure.tables.databases import JsonDatabase, call
+from ordeq_integrity.measure.tables.databases import JsonDatabase, as_datetime, call
 
 _LARGEST_EXACT_FLOAT = 2**53
 _EXACT = Context(MAX_PREC)

@@ -7,14 +7,13 @@ from typing import Any
 from ordeq_integrity.errors import DeclarationError, RefusedError, ignoring_errors
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.measure.source import Source
+from ordeq_integrity.pipeline.planning.schedule import Stage
+from ordeq_integrity.pipeline.planning.selection import Selection
+from ordeq_integrity.pipeline.planning.tables import CheckedTable
 from ordeq_integrity.pipeline.run_tables import GraphTables
-from ordeq_integrity.pipeline.safeguards import Safeguard
-from ordeq_integrity.pipeline.safeguards.stored_rows import load_stored, reader_of
-from ordeq_integrity.planning.order import Stage
-from ordeq_integrity.planning.selection import Selection
-from ordeq_integrity.planning.tables import CheckedTable
+from ordeq_integrity.pipeline.safeguards import Safeguard, load_stored, reader_of
 from ordeq_integrity.result import Result
-from ordeq_integrity.runs import RunOutput
+from ordeq_integrity.result.run import RunOutput
 from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import shown
 

@@ -6,17 +6,17 @@ Replay tests the partition columns that the child has. Those that a node compute
 from collections.abc import Mapping
 from typing import Any
 
-from ordeq_integrity.backlog.same_keys import fetch_values
+from ordeq_integrity.backlog.same_rows import fetch_values
 from ordeq_integrity.backlog.transaction import BacklogTransaction
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.source import Source
+from ordeq_integrity.pipeline.planning.graph import Step
+from ordeq_integrity.pipeline.planning.schedule import Stage
+from ordeq_integrity.pipeline.planning.selection import Selection
+from ordeq_integrity.pipeline.planning.tables import CheckedTable
 from ordeq_integrity.pipeline.safeguards import Safeguard
-from ordeq_integrity.planning.graph import Step
-from ordeq_integrity.planning.order import Stage
-from ordeq_integrity.planning.selection import Selection
-from ordeq_integrity.planning.tables import CheckedTable
 from ordeq_integrity.result import Result
 from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import grouped, shown

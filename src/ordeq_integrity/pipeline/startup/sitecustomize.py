@@ -19,7 +19,7 @@ def guard(ordeq: ModuleType) -> None:
 
     @functools.wraps(plain_run)
     def run(*runnables: Any, **options: Any) -> None:
-        from ordeq_integrity.pipeline.guarded_run import guarded_run
+        from ordeq_integrity.pipeline.runner import guarded_run
 
         guarded_run(*runnables, **options)
 

@@ -8,17 +8,27 @@ from functools import cache, partial
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ordeq_integrity import text
-from ordeq_integrity.present import totals
+from ordeq_integrity.present import message
 from ordeq_integrity.present.message import tally
-from ordeq_integrity.present.report import advice, key_lists
+from ordeq_integrity.present.report import check_data
+from ordeq_integrity.present.report.check_data import Point, SavedFile, files_of, trend_of
 from ordeq_integrity.present.report.diagram import lay_out
-from ordeq_integrity.present.report.overview import RECENT_PARTITIONS, Overview, bar_heights, listed_rows, read_overview
-from ordeq_integrity.present.report.samples import SavedFile, files_of
-from ordeq_integrity.present.report.trend import Point, trend_of
-from ordeq_integrity.result import Result
+from ordeq_integrity.present.report.overview import (
+    RECENT_PARTITIONS,
+    Action,
+    Overview,
+    actions,
+    bar_heights,
+    command,
+    headline,
+    listed_rows,
+    partition_actions,
+    read_overview,
+    resolution_of,
+)
+from ordeq_integrity.result import SIGNS, Result, printable_prose, summary
 from ordeq_integrity.result.message import findings
-from ordeq_integrity.result.summary import SIGNS, printable_prose, summary
-from ordeq_integrity.runs import Run
+from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.database import HistoryError
 from ordeq_integrity.store.folder import REPORT, ResultsFolder
 from ordeq_integrity.store.history import History
@@ -37,7 +47,7 @@ class Section:
     findings: list[str]
     # If later runs have solved the problem, the sentence that says so.
     resolution: str | None
-    actions: list[advice.Action]
+    actions: list[Action]
     files: list[SavedFile]
     trend: list[Point]
 
@@ -57,7 +67,7 @@ def write_report(folder: ResultsFolder, run: Run) -> None:
         .get_template("report.html.jinja")
         .render(
             run=run,
-            headline=advice.headline(run),
+            headline=headline(run),
             overview=overview,
             written_at=datetime.now(UTC),
             is_large=is_large,
@@ -66,8 +76,8 @@ def write_report(folder: ResultsFolder, run: Run) -> None:
             diagrams=lay_out(keys),
             diagrams_of_problems=lay_out(problem_keys) if is_large and len(problem_keys) < len(keys) else [],
             elsewhere=elsewhere,
-            command=partial(advice.command, folder),
-            partition_actions=partial(advice.partition_actions, folder=folder),
+            command=partial(command, folder),
+            partition_actions=partial(partition_actions, folder=folder),
         )
     )
     folder.hide_from_git()
@@ -77,15 +87,15 @@ def write_report(folder: ResultsFolder, run: Run) -> None:
 def _section(
     index: int, result: Result, run: Run, overview: Overview, folder: ResultsFolder, history: History
 ) -> Section:
-    resolution = advice.resolution(result, run, overview)
+    resolution = resolution_of(result, run, overview)
     owed = "; rows were owed to the totals" if result.backlog_count and not (result.orphan_count or resolution) else ""
     return Section(
         index=index,
         result=result,
         summary=_why_skipped(result, run) if result.status == "skipped" else _summary(result) + owed,
-        findings=list(findings(result, only_checked=run.kind != "pipeline", key_text=key_lists.key_in_prose)),
+        findings=list(findings(result, only_checked=run.kind != "pipeline", key_text=check_data.key_in_prose)),
         resolution=resolution,
-        actions=[] if resolution else list(advice.actions(result, run, folder)),
+        actions=[] if resolution else list(actions(result, run, folder)),
         files=files_of(result, run, folder),
         trend=trend_of(result, history) if result.on else [],
     )
@@ -128,13 +138,13 @@ def _templates() -> Environment:
         "summary": _summary,
         "tally": tally,
         "text": text,
-        "totals": totals,
-        "key_lists": key_lists,
+        "totals": message,
+        "key_lists": check_data,
         "recent_partitions": RECENT_PARTITIONS,
         "bar_heights": bar_heights,
         "listed_rows": listed_rows,
     }
-    templates.filters |= {"marked": key_lists.marked, "number": "{:,}".format, "time": _time, "age": _age}
+    templates.filters |= {"marked": check_data.marked, "number": "{:,}".format, "time": _time, "age": _age}
     return templates
 
 

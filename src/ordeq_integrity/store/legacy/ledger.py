@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import NodeId, TableId, short_hash
-from ordeq_integrity.runs import RUN_ID, time_of_run
-from ordeq_integrity.store.state import Document, as_document
+from ordeq_integrity.result.run import RUN_ID, time_of_run
+from ordeq_integrity.store.folder import Document, as_document
 
 _NODE = re.compile(r"node (\S+)(?: (\d+))?")
 _FUNCTION = re.compile(r"function (\S+)(?: (\d+))? ([0-9a-f]{12})(?: .*)?")

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from ordeq_integrity.identity.partition import Partition, position_of
 from ordeq_integrity.identity.table_id import SaveMode, TableId, short_hash
 from ordeq_integrity.store.files import STATE, Files
-from ordeq_integrity.store.state import DamagedFileError, Document, as_document
+from ordeq_integrity.store.folder import DamagedFileError, Document, as_document
 
 # Version 0.1 kept no runs, so its files get this id. They may be the only copy of quarantined rows, and never expire.
 RUN_OF_0_1 = "00000000T000000000000Z-000001"

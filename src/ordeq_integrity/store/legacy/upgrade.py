@@ -16,19 +16,29 @@ from datetime import datetime
 
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.result import Result
-from ordeq_integrity.runs import Run
+from ordeq_integrity.result.run import Run
 from ordeq_integrity.store import folder as names
 from ordeq_integrity.store.database import HistoryError, reading, upgrading
-from ordeq_integrity.store.failures import partitions_after
 from ordeq_integrity.store.files import StoreError, concurrently
-from ordeq_integrity.store.folder import ResultsFolder, in_run
-from ordeq_integrity.store.legacy.history import has_moved_tables, state_files
-from ordeq_integrity.store.legacy.keys import NO_HISTORY, has_second_file, merge_files_of_keys
+from ordeq_integrity.store.folder import DamagedFileError, ResultsFolder, StateFile, T, in_run
 from ordeq_integrity.store.legacy.runs import RUN_OF_0_1
-from ordeq_integrity.store.partition_table import PartitionRecord, PartitionTable, later_in_series
-from ordeq_integrity.store.run_files import RECORD, is_our_results_file, last_to_end, runs_in
-from ordeq_integrity.store.run_index import RUN_INDEX, RunIndex, index_file
-from ordeq_integrity.store.state import DamagedFileError, StateFile, T
+from ordeq_integrity.store.legacy.state_files import (
+    NO_HISTORY,
+    has_moved_tables,
+    has_second_file,
+    merge_files_of_keys,
+    state_files,
+)
+from ordeq_integrity.store.partition_table import PartitionRecord, PartitionTable, later_in_series, partitions_after
+from ordeq_integrity.store.run_files import (
+    RECORD,
+    RUN_INDEX,
+    RunIndex,
+    index_file,
+    is_our_results_file,
+    last_to_end,
+    runs_in,
+)
 
 logger = logging.getLogger("ordeq_integrity")
 

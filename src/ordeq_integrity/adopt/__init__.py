@@ -1,0 +1,1 @@
+"""Helps to adopt foreign keys: `coverage` finds the joins that no key guards, and `discover` proposes keys."""

@@ -1,0 +1,173 @@
+"""The commands that say whether the totals are complete: `status`, `missing` and `report`."""
+
+from __future__ import annotations
+
+import sys
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ordeq_integrity.cli.options import JsonOption, OutOption, WhichPartition, WhichRun, out_arguments
+from ordeq_integrity.cli.output import FAILED, print_answer, print_json, print_table
+from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.present.progress import progress
+from ordeq_integrity.text import command_line, counted, printable, shown
+
+if TYPE_CHECKING:
+    from ordeq_integrity.backlog.totals import PartitionStatus
+    from ordeq_integrity.store.folder import ResultsFolder
+
+
+def status(
+    partition: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="Only these partitions, such as '2026-12-*'.")
+    ] = None,
+    month: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM", help="Only this month. Every one of its days must have run.")
+    ] = None,
+    clear: Annotated[
+        bool,
+        typer.Option(
+            "--clear", help="Forget this partition's failed runs or, with --month, the days that need no run."
+        ),
+    ] = False,
+    out: OutOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say whether the totals are complete.
+
+    Exits with 0 if they are, and with 1 if not. Only --month notices a day that was never started.
+
+    \b
+    Example:
+      ordeq-integrity status --month 2026-12
+    """
+    from ordeq_integrity.backlog.totals import matching, status_of
+    from ordeq_integrity.store.folder import ResultsFolder
+
+    folder = ResultsFolder(out)
+    if clear:
+        _clear(folder, partition, month)
+    everything = status_of(folder)
+    partitions = matching(everything, partition, month)
+    if as_json:
+        print_json([_as_json(each) for each in partitions])
+    elif partitions:
+        _print_status(partitions, out_arguments(out))
+        if others := len(_lacking(everything) - _lacking(partitions)):
+            which = "month" if month else "pattern"
+            typer.echo(f"Outside this {which}, the totals of {counted(others, 'partition')} are not complete.")
+    else:
+        typer.echo(f"The totals are not complete: no partition matches {shown(partition)}.")
+    raise typer.Exit(0 if partitions and all(each.state == "complete" for each in partitions) else FAILED)
+
+
+def _clear(folder: ResultsFolder, pattern: str | None, month: str | None) -> None:
+    from ordeq_integrity.backlog.totals import matching, status_of
+    from ordeq_integrity.store.partitions import clear_failures, skip_days
+
+    if pattern is None:
+        raise DeclarationError("--clear needs --partition; use --partition '' for runs with no partition")
+    if month:
+        absent = (each.partition for each in matching(status_of(folder), None, month) if each.state == "not run")
+        skip_days(folder, days := [day for day in absent if day and fnmatchcase(day, pattern)])
+        for day in days:
+            typer.echo(printable(f"Cleared {day}: not run."), err=True)
+        return
+    for name in (each.partition for each in matching(status_of(folder), pattern)):
+        # A failed run may never have loaded its rows, so only its exact name clears it.
+        for failure in clear_failures(folder, name, keep_own_runs=pattern != (name or "")):
+            typer.echo(printable(f"Cleared {name or '(none)'}: {failure.ending}."), err=True)
+
+
+def _lacking(partitions: list[PartitionStatus]) -> set[str | None]:
+    return {each.partition for each in partitions if each.state != "complete"}
+
+
+def _as_json(status: PartitionStatus) -> dict[str, object]:
+    def number(total: Decimal | None) -> int | float | None:
+        return None if total is None else int(total) if total == int(total) else float(total)
+
+    measure = {column: number(total) for column, total in status.measure.items()}
+    return {"partition": status.partition, "state": status.state, "rows": status.rows, "measure": measure}
+
+
+def _print_status(partitions: list[PartitionStatus], out: list[str]) -> None:
+    from ordeq_integrity.present.message import describe_failure, describe_measure, describe_totals
+
+    typer.echo(printable(describe_totals(partitions)))
+    rows = []
+    for each in (each for each in partitions if each.state != "complete"):
+        state = describe_failure(each) or each.state
+        if each.failure and each.failure.follows_good_run and each.state != "incomplete":
+            # This explains why a failed partition can have 0 missing rows.
+            state += " (an earlier run succeeded)"
+        if each.waits_for:
+            state += f" (its late rows wait for {', '.join(each.waits_for)})"
+        rows.append((each.partition or "(none)", state, each.rows, describe_measure(each.measure) or None))
+    if rows:
+        print_table(("partition", "state", "missing rows", "measure"), rows)
+    if any(each.state not in ("complete", "not run") for each in partitions):
+        typer.echo(f"To list the keys to add: {command_line('missing', 'NAME', *out)}")
+        typer.echo(f"To list the partitions to rerun: {command_line('backlog', '--ready', *out)}")
+    if any(each.failure and each.failure.would_repeat_rows for each in partitions):
+        typer.echo("It omits those that have appended: delete the rows that they wrote, and run with --safe-to-rerun")
+    if any(each.failure for each in partitions):
+        clear = command_line("status", "--clear", "--partition", "PARTITION", *out)
+        typer.echo(f"To clear a partition that needs no rerun: {clear}")
+    if absent := next((each.partition for each in partitions if each.state == "not run"), None):
+        clear = command_line("status", "--clear", "--month", absent.month or "", "--partition", "PATTERN", *out)
+        typer.echo(f"To clear days that need no run, as after renaming a series: {clear}")
+    for each in (each for each in partitions if each.unknown_member_rows):
+        where = shown(each.partition) if each.partition else "Runs with no partition"
+        typer.echo(f"{where}: {counted(each.unknown_member_rows, 'row')} in the totals, under an unknown member.")
+
+
+def missing(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A check's name.")], out: OutOption = None
+) -> None:
+    """Print the keys to add to a check's parent, as CSV.
+
+    The keys with the largest missing amount or the most rows come first.
+
+    \b
+    Example:
+      ordeq-integrity missing orders_product > products_to_add.csv
+    """
+    from ordeq_integrity.backlog.totals import missing
+    from ordeq_integrity.present.message import missing_keys_csv
+
+    text = missing_keys_csv(keys := missing(name, out))
+    # A terminal would act on control characters in a key.
+    sys.stdout.write("\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text)
+    if not keys.is_whole:
+        typer.echo(
+            "warning: more keys are missing than were recorded; each run's file of orphans has all of its keys",
+            err=True,
+        )
+
+
+def report(
+    run_id: WhichRun = None, partition: WhichPartition = None, out: OutOption = None, as_json: JsonOption = False
+) -> None:
+    """Write an HTML page about one run and the totals.
+
+    The page is report.html in the results folder.
+
+    \b
+    Examples:
+      ordeq-integrity report
+      ordeq-integrity report --partition 2026-12-03
+    """
+    from ordeq_integrity.present.report import write_report
+    from ordeq_integrity.result.message import short_path
+    from ordeq_integrity.store.folder import REPORT, ResultsFolder
+    from ordeq_integrity.store.run_files import find_run
+
+    folder = ResultsFolder(out)
+    with progress("Writing the report"):
+        write_report(folder, find_run(folder, run_id, partition))
+    path = folder.files.locate(REPORT)
+    print_answer(f"Wrote {short_path(path)}", {"report": str(path)}, as_json)

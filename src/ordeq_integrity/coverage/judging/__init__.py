@@ -1,1 +1,0 @@
-"""Compares a join's lineage with the declared checks, and gives its verdict."""

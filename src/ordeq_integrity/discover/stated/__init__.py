@@ -1,1 +1,0 @@
-"""Reads keys that are already declared elsewhere. A source is only parsed: nothing is run or downloaded."""

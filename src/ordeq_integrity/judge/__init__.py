@@ -1,1 +1,0 @@
-"""Compares findings with a rule's limits, and returns a `Result`. It knows nothing about engines or storage."""

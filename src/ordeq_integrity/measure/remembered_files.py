@@ -1,0 +1,244 @@
+"""Skips the child's Parquet files that an earlier run found clean. After any doubt or error, it scans all files.
+
+A clean file stays clean while it is unchanged, the rule is the same and the parents have lost no key. Every run reads a
+file that has an orphan, so a result that depends on the time or on accepted keys is never cached.
+"""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from decimal import MAX_PREC, localcontext
+from itertools import accumulate
+from typing import Any
+
+import polars as pl
+
+from ordeq_integrity.errors import ignoring_errors
+from ordeq_integrity.measure import tables
+from ordeq_integrity.measure.clean_files import (
+    ChildFiles,
+    CleanFile,
+    CleanFilesCache,
+    CleanRows,
+    columns_in,
+    rule_signature,
+    without,
+)
+from ordeq_integrity.measure.frame import ROW, Frame, wrap
+from ordeq_integrity.measure.match import Match, Scan
+from ordeq_integrity.measure.polars_unstable import for_each_batch, pinned_schema
+from ordeq_integrity.measure.source import Source
+
+# Two writes within one tick of the file system's clock give the same times. Some clocks tick every two seconds.
+_SECOND_NS = 1_000_000_000
+_FINE_TICK_NS, _COARSE_TICK_NS = _SECOND_NS // 10, 3 * _SECOND_NS
+# Storing more parent keys than this saves time only if a later run can skip more rows than that.
+_FEW_KEYS = 100_000
+# Checking partitions of up to this many rows again is faster than caching them, which opens every file of the table.
+_FEW_ROWS = 1_000_000
+# Each query uses a thread, and Polars limits its threads.
+_QUERIES_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class _Recalled:
+    """What one check's cache holds before the scan."""
+
+    cache: CleanFilesCache
+    signature: str
+    parent_keys: list[pl.DataFrame]
+    # The files that need not be read.
+    clean: Mapping[str, CleanFile]
+    # Whether the cache holds exactly these keys and files.
+    is_current: bool
+
+
+def scan(matches: Sequence[Match]) -> list[Scan]:
+    """Return the same as `Executor.scan`, but use and update the cache of each check that has one."""
+    child, executor = matches[0].child, matches[0].executor
+    # A repair or the backlog may have replaced the loaded frame.
+    if (listed := child.files) is None or listed.frame is not child.native or child.members:
+        return executor.scan(matches)
+    recalled: dict[Match, _Recalled] = {}
+    for match in matches:
+        with ignoring_errors():
+            if found := _recall(match, listed):
+                recalled[match] = found
+    scans: dict[Match, Scan] = {}
+    if later := {match: each for match, each in recalled.items() if each.clean}:
+        with ignoring_errors():
+            scans |= _scan_changed_files(later, listed)
+    if rest := [match for match in matches if match not in scans]:
+        scans |= zip(rest, executor.scan(rest), strict=True)
+        if first := {m: recalled[m] for m in rest if m in recalled and _is_worth_caching(m, scans[m], listed)}:
+            with ignoring_errors():
+                scans |= _with_other_files(first, listed, list(listed.files.fingerprints), scans)
+    return [scans[match] for match in matches]
+
+
+def _is_worth_caching(match: Match, scan: Scan, listed: ChildFiles) -> bool:
+    if match.rule.where is not None and scan.rows <= _FEW_ROWS:
+        path = next(iter(listed.files.fingerprints), "")
+        if all(f"/{name}=" in path for name in columns_in(match.rule.where)):
+            return False
+    keys = sum(tables.height(parent.keys) for parent in match.parents)
+    # A single file is read again whenever it gains a row, so its cache rarely saves anything.
+    rows_saved = scan.rows if len(listed.files.fingerprints) > 1 else 0
+    return scan.is_held and keys <= max(rows_saved, _FEW_KEYS)
+
+
+def _recall(match: Match, listed: ChildFiles) -> _Recalled | None:
+    if (cache := match.check.memory) is None or (signature := _signature(match, listed)) is None:
+        return None
+    keys = [parent.keys.drop(parent.written).to_native().collect(engine="in-memory") for parent in match.parents]
+    stored = cache.read(signature)
+    if stored is None or any(without(old, new).height for old, new in zip(stored.parent_keys, keys, strict=True)):
+        return _Recalled(cache, signature, keys, {}, is_current=False)
+    now = listed.files.fingerprints
+    clean = {path: file for path, file in stored.files.items() if file.fingerprint == now.get(path)}
+    is_current = len(clean) == len(stored.files) and all(map(pl.DataFrame.equals, stored.parent_keys, keys))
+    return _Recalled(cache, signature, keys, clean, is_current)
+
+
+def _signature(match: Match, listed: ChildFiles) -> str | None:
+    """Return what a file's result depends on, apart from the file and the parents' keys. Return None if unsure."""
+    rule, parents = match.rule, match.parents
+    if rule.bounds_children or match.lost_parents or not all(parent.is_held for parent in parents):
+        return None
+    if rule.measure and (match.child.measure_fault or _amount(match) is None):
+        return None
+    if (declared := rule_signature(rule, match.check.declared)) is None:
+        return None
+    types = [(parent.from_child, parent.time, parent.keys.collect_schema()) for parent in parents]
+    return repr(
+        (
+            pl.__version__,
+            listed.loaded_by,
+            pinned_schema(listed.frame),
+            declared,
+            match.key.labels,
+            match.key.at_type,
+            types,
+        )
+    )
+
+
+def _scan_changed_files(recalled: Mapping[Match, _Recalled], listed: ChildFiles) -> dict[Match, Scan]:
+    """Scan, once for all the checks, every file that any of them has to read."""
+    paths = [path for path in listed.files.fingerprints if any(path not in each.clean for each in recalled.values())]
+    child = next(iter(recalled)).child
+    part = Source(child.name, _frame_of(listed, paths), from_table=child.from_table)
+    on_part = {_on(part, match): match for match in recalled}
+    scans = dict(zip(on_part, next(iter(recalled)).executor.scan(list(on_part)), strict=True))
+    whole = _with_other_files({new: recalled[old] for new, old in on_part.items()}, listed, paths, scans)
+    return {old: whole[new] for new, old in on_part.items()}
+
+
+def _frame_of(listed: ChildFiles, paths: Sequence[str]) -> pl.LazyFrame:
+    schema = pinned_schema(listed.frame)
+    # Call this even with no file to read, because a deletion vector removes rows without changing their file.
+    if (frame := listed.files.scan(paths or list(listed.files.fingerprints)[:1], schema)) is None:
+        raise ValueError("the table's rows are not simply those of its files")
+    return frame if paths else pl.LazyFrame(schema=schema)
+
+
+def _on(part: Source, match: Match) -> Match:
+    """Return the same check on a part of its child. It keeps the types that were chosen for the whole."""
+    key = replace(match.key, source=part, rows=part.open(match.rule.child_parts, match.rule.where))
+    return replace(match, check=replace(match.check, child=part), key=key)
+
+
+def _with_other_files(
+    recalled: Mapping[Match, _Recalled], listed: ChildFiles, paths: Sequence[str], scans: Mapping[Match, Scan]
+) -> dict[Match, Scan]:
+    """Given scans of the files in `paths`, cache the clean ones, and return scans of the whole table."""
+    first, fingerprints = next(iter(recalled)), listed.files.fingerprints
+    sizes = _rows_in(paths)
+    if first.child.native is listed.frame:
+        _frame_of(listed, [])  # Raises if the files cannot be read one by one.
+    # Rows are numbered from 1, so each file's last row has this number.
+    ends = list(accumulate(sizes))
+    rows = sizes if first.rule.where is None else _by_file(first.key.rows, ends)
+    changed = set(replace(listed.files, fingerprints={path: fingerprints[path] for path in paths}).changed())
+    settled = {path for path in paths if path not in changed and _is_settled(fingerprints[path], listed.listed_ns)}
+    whole = {}
+    for match, known in recalled.items():
+        part, zeros = scans[match], [0] * len(paths)
+        if not part.is_held or part.rows != sum(rows):
+            raise ValueError("the scan cannot be divided among the files")
+        nulls = _by_file(match.with_null_keys(match.key.rows), ends) if part.nulls else zeros
+        totals = _by_file(match.key.rows, ends, _amount(match)) if match.rule.measure else zeros
+        read = {
+            path: CleanFile(fingerprints[path] or (), *values)
+            for path, *values in zip(paths, sizes, rows, nulls, totals, strict=True)
+        }
+        orphans = _by_file(part.orphans, ends) if part.orphan_count else zeros
+        new = {path: read[path] for path, count in zip(paths, orphans, strict=True) if path in settled and not count}
+        clean = {path: file for path, file in known.clean.items() if path not in read} | new
+        if clean and not (known.is_current and clean.keys() == known.clean.keys()):
+            known.cache.write(known.signature, CleanRows(clean, known.parent_keys))
+        whole[match] = _whole_scan(match, part, {path: read.get(path) or clean[path] for path in fingerprints}, paths)
+    return whole
+
+
+def _rows_in(paths: Sequence[str]) -> list[int]:
+    queries = [pl.scan_parquet(path, glob=False, hive_partitioning=False).select(pl.len()) for path in paths]
+    batches = (queries[start : start + _QUERIES_AT_ONCE] for start in range(0, len(queries), _QUERIES_AT_ONCE))
+    return [count.item() for batch in batches for count in pl.collect_all(batch)]
+
+
+def _is_settled(fingerprint: Any, listed_ns: int) -> bool:
+    """Return whether another write would be certain to change the file's fingerprint."""
+    tick = _FINE_TICK_NS if fingerprint.changed_ns % _SECOND_NS else _COARSE_TICK_NS
+    return bool(max(fingerprint.modified_ns, fingerprint.changed_ns) < listed_ns - tick)
+
+
+def _whole_scan(match: Match, part: Scan, files: Mapping[str, CleanFile], paths: Sequence[str]) -> Scan:
+    """Extend `part`, a scan of the files in `paths`, to the whole table. `files` has every file's counts, in order."""
+    orphans = part.orphans
+    if part.orphan_count and len(paths) < len(files):
+        ends_in_table = dict(zip(files, accumulate(file.all_rows for file in files.values()), strict=True))
+        ends = list(accumulate(files[path].all_rows for path in paths))
+        skipped = [ends_in_table[path] - end for path, end in zip(paths, ends, strict=True)]
+        found: pl.DataFrame = orphans.to_native().collect()
+        numbers = found[ROW]
+        in_file = pl.Series(ends, dtype=numbers.dtype).search_sorted(numbers, "left")
+        orphans = wrap(found.with_columns(numbers + pl.Series(skipped, dtype=numbers.dtype).gather(in_file)))
+    return replace(
+        part,
+        rows=sum(file.rows for file in files.values()),
+        nulls=None if part.nulls is None else sum(file.nulls for file in files.values()),
+        orphans=orphans,
+        rows_scanned=part.rows,
+        total_measure=_exact_sum([file.measure for file in files.values()]) if match.rule.measure else None,
+    )
+
+
+def _amount(match: Match) -> pl.Expr | None:
+    """Return the `measure` column in a type that can be summed. Text gives None: its format depends on all files."""
+    name = match.child.column(match.rule.measure or "")
+    dtype, amount = match.key.rows.to_native().collect_schema()[name], pl.col(name)
+    if dtype.is_float():
+        return amount.cast(pl.Float64).fill_nan(None)
+    if dtype.is_decimal():
+        return amount
+    return amount.cast(pl.Int128) if dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128) else None
+
+
+def _by_file(rows: Frame, ends: Sequence[int], amount: pl.Expr | None = None) -> list[Any]:
+    """Count each file's rows, or add up their amounts."""
+    parts: list[list[Any]] = [[] for _ in ends]
+
+    def add(batch: pl.DataFrame) -> None:
+        numbers: Any = batch[ROW]
+        for file in range(bisect_left(ends, numbers.min()), bisect_left(ends, numbers.max()) + 1) if len(batch) else ():
+            is_in_file = (numbers > (ends[file - 1] if file else 0)) & (numbers <= ends[file])
+            parts[file].append(is_in_file.sum() if amount is None else batch["amount"].filter(is_in_file).sum())
+
+    for_each_batch(rows.to_native().select(ROW, *([] if amount is None else [amount.alias("amount")])), add)
+    return list(map(_exact_sum, parts))
+
+
+def _exact_sum(numbers: Sequence[Any]) -> Any:
+    with localcontext(prec=MAX_PREC):
+        return sum(numbers)
