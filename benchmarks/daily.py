@@ -13,6 +13,7 @@ from benchmarks.timing import COMMAND, header, made, milliseconds, process, race
 from ordeq_integrity import ForeignKey, run
 from ordeq_integrity.backlog.ledger import Ledger
 from ordeq_integrity.backlog.ledger_file import update_ledger
+from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.store.folder import ResultsFolder
 
 ROWS, PARENTS, DAYS, BACKLOG = 10_000, 1_000, 1_000, 10_000_000
@@ -73,8 +74,8 @@ def owing(partitions: int, folder: Path) -> None:
             row.with_columns(id=pl.col("id") - 2 - number).write_parquet(
                 folder / (file := f"{entries[0].file[:-8]}{number}.parquet")
             )
-            entries.append(replace(entries[0], file=file, partition=f"hour {number}"))
-            slices.append(replace(slices[0], partition=f"hour {number}"))
+            entries.append(replace(entries[0], file=file, partition=Partition(f"hour {number}")))
+            slices.append(replace(slices[0], partition=Partition(f"hour {number}")))
         return ledger.with_tables([replace(table, entries=entries, slices=slices)])
 
     update_ledger(ResultsFolder(folder), multiplied)

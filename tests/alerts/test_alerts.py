@@ -1,7 +1,9 @@
 """Alerts, sent by real runs to a server on this machine."""
 
+import importlib
 import logging
 import re
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +13,7 @@ import pytest
 from ordeq import IO, Input, node
 from werkzeug import Response
 
-from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, run
+from ordeq_integrity import DeclarationError, ForeignKey, History, IntegrityError, missing, run
 from ordeq_integrity.store.folder import ResultsFolder
 from support.backlog import CrashError, Shop, crash
 from support.buckets import S3
@@ -261,3 +263,23 @@ def test_without_the_setting_nothing_is_imported_or_stored(project):
     assert done.returncode == 1
     assert not re.search(r"apprise|alerts\.", done.stderr)
     assert not STATE.exists()
+
+
+@in_process
+def test_keys_that_version_0_3_stored_and_reported_stay_known(server, project):
+    """Its run records are left out, as if they had expired."""
+    fixture = Path(__file__).with_name("released_0_3")
+    shutil.copytree(fixture / "folder", "integrity-results", dirs_exist_ok=True)
+    project.write({"kiosk.py": (fixture / "kiosk.py").read_text()})
+    kiosk = importlib.import_module("kiosk")
+
+    def listed():
+        return [(each.key["k"], each.rows) for each in missing("fk").keys]
+
+    assert listed() == [("X", 2), ("Y", 1)]
+    result = kiosk.load("wed", "AX")
+    assert (result.new_keys, result.open_keys, listed(), server.take()) == (0, 2, [("X", 3), ("Y", 1)], {})
+    assert {str(each.first_seen.date()) for each in History().keys("fk")} == {"2027-01-02"}
+    assert not list(Path("integrity-results/state").glob("missing-keys/*.json"))
+    kiosk.load("thu", "AYZ")
+    assert '1 new key, for 1 row: "Z"' in server.take()["all"][0]

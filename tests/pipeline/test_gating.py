@@ -1,5 +1,6 @@
 """The situations in which Ordeq's own checks let bad data through."""
 
+import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -255,18 +256,21 @@ def test_one_failure_names_every_failing_key_and_no_other():
     assert [f"to_{name}" in str(caught.value) for name in ("origin", "via", "dest")] == [True, False, True]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class InDatabase(IO):
-    """One of several tables at one path."""
+# `slots` makes the class again, and Ordeq then warns of the `__eq__` that it added itself.
+with warnings.catch_warnings(action="ignore"):
 
-    path: str
-    name: str
+    @dataclass(frozen=True, slots=True, eq=False)
+    class InDatabase(IO):
+        """One of several tables at one path."""
 
-    def load(self):
-        return pl.read_csv(f"{self.name}.csv")
+        path: str
+        name: str
 
-    def save(self, frame):
-        frame.write_csv(f"{self.name}.csv")
+        def load(self):
+            return pl.read_csv(f"{self.name}.csv")
+
+        def save(self, frame):
+            frame.write_csv(f"{self.name}.csv")
 
 
 def test_tables_that_share_a_database_are_not_taken_for_each_other():

@@ -37,7 +37,7 @@ class BacklogStage:
         self._loaded_versions: dict[Draft, pl.DataFrame | None] = {}
         self._entries_if_stopped: dict[Draft, list[Entry]] = {}
         self.measured = self._measure_and_replay()
-        # A claimed row must stay if rows that refer to it could not be claimed. replay.Hold it back, and start again.
+        # A claimed row must stay if rows that refer to it could not be claimed. Hold it back, and start again.
         while holds := self._holds_needed():
             for draft, hold in holds:
                 self._holds.setdefault(draft.loaded, []).append(hold)

@@ -176,7 +176,9 @@ def _show_orphans(
         saved = SavedRows.of(result, folder)
         saved = saved.with_key(key) if saved and key else saved
         sampled = list(zip(result.orphan_sample, result.orphan_sample_rows, strict=True))
-        keys = [] if saved is None else saved.by_key(limit) if saved.keys else sampled
+        keys = []
+        if saved is not None:
+            keys = saved.by_key(limit) if saved.keys else sampled
         reasons = saved.by_reason() if saved and key else result.reasons
         rows = saved.first(limit, offset).to_dicts() if saved else []
     sample = zip(result.orphan_sample, result.orphan_sample_hints, strict=True)

@@ -72,7 +72,9 @@ def print_results(
     for message in errors:
         print_error(message)
     statuses = {result.status for result in results}
-    return FAILED if "fail" in statuses else ERROR if errors or "error" in statuses else 0
+    if "fail" in statuses:
+        return FAILED
+    return ERROR if errors or "error" in statuses else 0
 
 
 def _write_junit(results: Sequence[Result], errors: Sequence[str], runs: Sequence[Run], path: Path) -> list[str]:
@@ -108,4 +110,6 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title:
 def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else printable(str(value))
+    if value is None:
+        return ""
+    return f"{value:,}" if isinstance(value, int) else printable(str(value))

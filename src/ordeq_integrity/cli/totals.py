@@ -88,7 +88,9 @@ def _lacking(partitions: list[PartitionStatus]) -> set[str | None]:
 
 def _as_json(status: PartitionStatus) -> dict[str, object]:
     def number(total: Decimal | None) -> int | float | None:
-        return None if total is None else int(total) if total == int(total) else float(total)
+        if total is None:
+            return None
+        return int(total) if total == int(total) else float(total)
 
     measure = {column: number(total) for column, total in status.measure.items()}
     return {"partition": status.partition, "state": status.state, "rows": status.rows, "measure": measure}

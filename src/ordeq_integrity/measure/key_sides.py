@@ -271,11 +271,11 @@ def type_mismatches(child: ChildKey, parent: Parent) -> list[str]:
     notes = []
     for index, (ours, conversion) in enumerate(zip(child.types, parent.from_parent, strict=True)):
         theirs = conversion.source
-        other = theirs if is_text(ours) else ours if is_text(theirs) else None
+        other = theirs if is_text(ours) else ours
         if ours.is_float() and theirs.is_float() and ours != theirs:
             consequence = "fractions such as 0.1 differ between them"
-        elif other is not None and (is_whole(other) or other in (nw.Date, nw.Binary)):
-            form = "ISO" if other == nw.Date else "UUID" if other == nw.Binary else "plain decimal"
+        elif (is_text(ours) or is_text(theirs)) and (is_whole(other) or other in (nw.Date, nw.Binary)):
+            form = {nw.Date(): "ISO", nw.Binary(): "UUID"}.get(other, "plain decimal")
             consequence = f"they were compared as {form} text, but a join on them needs a cast"
         else:
             continue

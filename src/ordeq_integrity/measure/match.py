@@ -147,7 +147,10 @@ class Match:
             tests[NO_SUCH_KEY] = partial(self._is_missing, parents=self.original_parents, at_the_time=False)
         if self.rule.valid_between and self.lost_parents:
             tests[NOT_VALID] = partial(self._is_missing, parents=self.original_parents, at_the_time=True)
-        reason = nw.lit(SET_ASIDE if self.lost_parents else NOT_VALID if self.rule.valid_between else NO_SUCH_KEY)
+        if self.lost_parents:
+            reason = nw.lit(SET_ASIDE)
+        else:
+            reason = nw.lit(NOT_VALID if self.rule.valid_between else NO_SUCH_KEY)
         unjoined = orphans = (
             orphans.drop(*numbered_names("reason", len(tests)), strict=False) if self.key.list_column else orphans
         )

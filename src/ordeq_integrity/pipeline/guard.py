@@ -157,7 +157,7 @@ class Guard:
             returned = node.func(
                 *(self._repaired.get(io, value) for io, value in zip(node.inputs, inputs, strict=True))
             )
-            values = (returned,) if len(node.outputs) == 1 else tuple(returned) if node.outputs else ()
+            values = _one_for_each(node.outputs, returned)
         except BaseException as error:
             if step.guards and isinstance(error, Exception):
                 error.add_note(f"The check {step.name} stopped the run.")
@@ -405,3 +405,9 @@ def _blank_secrets(error: BaseException | None) -> None:
 def _in_words(error: BaseException) -> str:
     cause = cause_of(error)
     return cause if cause == type(error).__name__ else f"{type(error).__name__}: {cause}"
+
+
+def _one_for_each(outputs: Sequence[AnyIO], returned: Any) -> tuple[Any, ...]:
+    if len(outputs) == 1:
+        return (returned,)
+    return tuple(returned) if outputs else ()

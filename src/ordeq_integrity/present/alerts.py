@@ -233,7 +233,9 @@ def _send_claimed(claimed: list[Alert], run: Run, file: StateFile[Outbox] | None
 
 def _message(run: Run, pipeline: str, lines: list[AlertLine], *, is_over: bool) -> Alert:
     title = f"ordeq-integrity: {pipeline or 'a pipeline'}{f', partition {run.partition}' if run.partition else ''}"
-    kind = "success" if is_over else "warning" if run.ending == "passed" else "failure"
+    kind = "warning" if run.ending == "passed" else "failure"
+    if is_over:
+        kind = "success"
     return Alert(run.id, _escape(title), kind, [AlertLine(line.owner, _escape(line.text)) for line in lines])
 
 

@@ -179,8 +179,11 @@ def _consequences(result: ResultFields, only_checked: bool) -> Iterator[str]:
         yield f"{setting} would apply to {problem}. To allow it, set {_option('max_orphan_percent', 100)}"
     elif repairs and result.reasons and not result.stops:
         done = "set aside" if result.on_orphans == "quarantine" else "given the unknown key"
-        would = "would be " if only_checked else "would have been " if result.was_stopped else ""
-        yield f"{counted(sum(result.reasons.values()), 'row')} {would}{done}"
+        if only_checked:
+            done = f"would be {done}"
+        elif result.was_stopped:
+            done = f"would have been {done}"
+        yield f"{counted(sum(result.reasons.values()), 'row')} {done}"
     elif not repairs and result.status == "fail" and result.max_orphan_count == 0 and has_unmatched_rows:
         remedy = "Fix the check that set their parents aside" if SET_ASIDE in result.reasons else "Add or fix the keys"
         yield f"a join would drop those rows. {remedy}, or allow them with max_orphan_count, on_orphans or known"

@@ -67,7 +67,7 @@ def judge(found: Findings) -> Result:
         "parents_below_min": None if rule.min_child_count is None else counts["below"],
         "parents_above_max": None if rule.max_child_count is None else counts["above"],
         "cardinality_sample": list(found.cardinality.sample[:SAMPLE_SIZE]) if found.cardinality else [],
-        "no_rows_because": None if found.rows else "where left none" if found.table_has_rows else "the table is empty",
+        "no_rows_because": None if found.rows else _why_no_rows(found),
         "takes_every_row": _has_empty_parent(found),
         "takes_most_rows": _takes_most_rows(rule, found),
         "hints": list(found.hints),
@@ -150,3 +150,7 @@ def _status(rule: Rule, result: Result) -> Status:
         return "fail"
     let_through = result.backlog_count or result.pending_count or (result.orphan_count and rule.on_orphans != "fail")
     return "warn" if let_through or duplicates == "warn" or result.no_rows_because else "pass"
+
+
+def _why_no_rows(found: Findings) -> str:
+    return "where left none" if found.table_has_rows else "the table is empty"

@@ -72,8 +72,8 @@ def _are_equal(one: Any, other: Any) -> bool:
 
 def _values(column: Any) -> list[Any]:
     """Return Python objects that compare by value, with None for every kind of null."""
-    values = zip(column.tolist(), column.isna(), strict=True)
-    return [None if is_null else value.tolist() if hasattr(value, "tolist") else value for value, is_null in values]
+    values = [value.tolist() if hasattr(value, "tolist") else value for value in column.tolist()]
+    return [None if is_null else value for value, is_null in zip(values, column.isna(), strict=True)]
 
 
 ENCODING = PandasEncoding

@@ -254,7 +254,9 @@ def is_unbounded(dtype: Any) -> bool:
 
 
 def signed(dtype: Any) -> Any:
-    return dt.Decimal(20, 0) if dtype.is_uint64() else dt.int64 if dtype.is_unsigned_integer() else dtype
+    if dtype.is_uint64():
+        return dt.Decimal(20, 0)
+    return dt.int64 if dtype.is_unsigned_integer() else dtype
 
 
 def portable(dtype: Any) -> Any:
@@ -310,13 +312,16 @@ def _as_text(cell: Any) -> str:
 
 
 def _reader(dtype: Any) -> Callable[[Any], Any]:
+    if dtype.is_timestamp():
+        return as_datetime
     if dtype.is_temporal():
-        return as_datetime if dtype.is_timestamp() else _as_date if dtype.is_date() else time.fromisoformat
+        return _as_date if dtype.is_date() else time.fromisoformat
     if dtype.is_decimal():
         return lambda cell: Decimal(str(cell))
     if dtype.is_string():
         return _as_text
-    kind = bool if dtype.is_boolean() else int if dtype.is_integer() else float if dtype.is_floating() else None
+    kinds = {bool: dtype.is_boolean(), int: dtype.is_integer(), float: dtype.is_floating()}
+    kind = next((kind for kind, fits in kinds.items() if fits), None)
 
     def unchanged(cell: Any) -> Any:
         if kind is None:

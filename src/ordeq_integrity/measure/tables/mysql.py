@@ -28,7 +28,9 @@ class MySQL(JsonDatabase):
 
     def _travels_as(self, dtype: Any) -> Any:
         # The server would round a FLOAT to 6 digits, and the driver would give the date 0000-00-00 as null.
-        return dt.float64 if dtype.is_floating() else dt.string if dtype.is_temporal() else super()._travels_as(dtype)
+        if dtype.is_floating():
+            return dt.float64
+        return dt.string if dtype.is_temporal() else super()._travels_as(dtype)
 
     def _rewritten(self, node: Any) -> Any:
         # Narwhals finds unique rows with a window that is sorted by a constant, which MySQL reads as a position.
@@ -84,7 +86,11 @@ class MySQL(JsonDatabase):
         if column.type().is_timestamp():
             return call("date_format", dt.string, column, ibis.literal("%Y%m%d%H%i%s%f"))
         dtype = column.type()
-        exact = column.cast(dt.float64 if dtype.is_floating() else dt.Decimal(65, 30) if is_unbounded(dtype) else dtype)
+        if dtype.is_floating():
+            dtype = dt.float64
+        elif is_unbounded(dtype):
+            dtype = dt.Decimal(65, 30)
+        exact = column.cast(dtype)
         return call("hex", dt.string, exact if dtype.is_binary() else call("concat", dt.string, exact))
 
 
@@ -98,5 +104,7 @@ def _cast_target(dtype: Any, texts: pl.Series) -> str | None:
     if dtype.is_decimal():
         return f"decimal({dtype.precision}, {dtype.scale})"
     if dtype.is_temporal():
-        return "date" if dtype.is_date() else "datetime(6)" if dtype.is_timestamp() else "time(6)"
+        if dtype.is_date():
+            return "date"
+        return "datetime(6)" if dtype.is_timestamp() else "time(6)"
     return "double" if dtype.is_floating() else None

@@ -149,9 +149,14 @@ _READERS: Mapping[str, Callable[[bytes], Any]] = {
 
 
 def _kind(dtype: Any) -> str:
-    if dtype.is_numeric() or dtype.is_boolean():
-        return "real" if dtype.is_floating() else "decimal" if dtype.is_decimal() else "integer"
-    return "blob" if dtype.is_binary() else "time" if dtype.is_timestamp() else "text"
+    kinds = {
+        "real": dtype.is_floating(),
+        "decimal": dtype.is_decimal(),
+        "integer": dtype.is_numeric() or dtype.is_boolean(),
+        "blob": dtype.is_binary(),
+        "time": dtype.is_timestamp(),
+    }
+    return next((kind for kind, fits in kinds.items() if fits), "text")
 
 
 def _cell(kind: str, digits: str | None) -> Any:

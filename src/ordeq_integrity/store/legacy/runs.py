@@ -94,7 +94,9 @@ def _upgraded_partition(partition: Document) -> Document:
 
 
 def _mode(output: str, appending: list[str], merging: list[str]) -> SaveMode:
-    return "append" if output in appending else "merge" if output in merging else "unknown"
+    if output in appending:
+        return "append"
+    return "merge" if output in merging else "unknown"
 
 
 def _hashed(output: str) -> Document:

@@ -44,7 +44,9 @@ def as_column(value: Any) -> Column:
             return Column()
         refs = (Ref(plain.meta.output_name()),) if plain.meta.is_column() else ()
         return Column((name,), refs, condition=None if refs else given_condition(value))
-    return named((value,)) if is_name(value) else value if isinstance(value, Column) else Column()
+    if is_name(value):
+        return named((value,))
+    return value if isinstance(value, Column) else Column()
 
 
 def as_condition(value: Any) -> Condition:

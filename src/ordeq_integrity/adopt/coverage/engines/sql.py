@@ -138,7 +138,12 @@ class _SqlReader:
             conditions = (*conditions, Condition("__eq__", pair))
         elif not isinstance(test, exp.Select | exp.Exists):
             conditions = (Condition(),)
-        how = "left" if isinstance(test, exp.Select) else "anti" if isinstance(test.parent, exp.Not) else "semi"
+        if isinstance(test, exp.Select):
+            how = "left"
+        elif isinstance(test.parent, exp.Not):
+            how = "anti"
+        else:
+            how = "semi"
         # An aggregate expects several matching rows, so the subquery is the child.
         child: Any = "right" if how == "left" and query.selects[0].find(exp.AggFunc) else None
         if conditions:

@@ -105,14 +105,17 @@ class DirectedJoin:
 
     def key(self, pipeline: Pipeline, direction_is_known: bool) -> JoinedKey:
         """Return the key that would cover the join, based on the code alone."""
-        expects_nulls = self.child.nulls == "dropped" or self.how == "full"
-        # A key from a table to itself allows nulls by default.
-        drops_nulls = self.child.table == self.parent.table and self.how == "inner"
+        nulls = None
+        if self.child.nulls == "dropped" or self.how == "full":
+            nulls = "allow"
+        elif self.child.table == self.parent.table and self.how == "inner":
+            # A key from a table to itself allows nulls by default.
+            nulls = "fail"
         options = {
             "where": as_where(self.child.conditions),
             "parent_where": as_where(self.parent.conditions) if self.how != "right" else None,
             **self.validity,
-            "nulls": "allow" if expects_nulls else "fail" if drops_nulls else None,
+            "nulls": nulls,
             "on_orphans": "warn" if self.how == "full" else None,
             "duplicate_parents": "allow" if self._ignores_duplicates else None,
             "max_child_count": 1 if self._repeats_kept_rows else None,
@@ -211,7 +214,9 @@ class JoinJudge:
     def _known_child(self, join: Joined, routes: Routes) -> Side | None:
         """Return the child side, if the kind of join, `validate=` or the names show it."""
         if join.how == "semi" or join.child:
-            return "left" if join.how == "semi" else None if join.child == "either" else join.child
+            if join.how == "semi":
+                return "left"
+            return None if join.child == "either" else join.child
         children = {
             OTHER[side]
             for side in SIDES

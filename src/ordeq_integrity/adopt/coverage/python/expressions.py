@@ -139,9 +139,13 @@ class Evaluator:
 
     def _store(self, owner: Any, key: Any, value: Any) -> None:
         if isinstance(owner, Column) and owner.frame:
-            is_by_label = owner.names in (("loc",), ("at",)) and isinstance(key, tuple)
-            is_indexer = owner.names in (("loc",), ("at",), ("iloc",), ("iat",), ("values",))
-            owner, key, value = owner.frame, key[-1] if is_by_label else UNKNOWN if is_indexer else owner.names, UNKNOWN
+            if owner.names in (("loc",), ("at",)) and isinstance(key, tuple):
+                key = key[-1]
+            elif owner.names in (("loc",), ("at",), ("iloc",), ("iat",), ("values",)):
+                key = UNKNOWN
+            else:
+                key = owner.names
+            owner, value = owner.frame, UNKNOWN
         if isinstance(owner, FrameValue):
             self.reading.edit(owner, frames.assigned(owner, key, value))
         elif isinstance(owner, dict) and isinstance(key, str) and is_constant(key) and not self.reading.conditional:
@@ -213,7 +217,7 @@ class Evaluator:
         items = items_of(self.value_of(loops[0].iter))
         if items is None or loops[0].ifs:
             yield INCOMPLETE
-        for item in items or [UNKNOWN] * (items is None):
+        for item in [UNKNOWN] if items is None else items:
             self.assign(loops[0].target, item)
             for test in loops[0].ifs:
                 self.value_of(test)
