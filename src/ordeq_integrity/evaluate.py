@@ -6,9 +6,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
-from ordeq_integrity.declare.declaration import declaration_of
+from ordeq_integrity.declare.declaration import Declaration, declaration_of
 from ordeq_integrity.declare.rule import Part, Rule
 from ordeq_integrity.errors import DeclarationError, Faults, on_error
 from ordeq_integrity.measure.findings import Findings
@@ -28,14 +28,17 @@ if TYPE_CHECKING:
 
 
 Options = ParamSpec("Options")
+Child = TypeVar("Child")
 
 # How many times to evaluate the checks, if concurrent runs keep changing the backlog.
 _MAX_TRIES = 20
 
 
-def _with_options_of(
-    rule: Callable[Options, Rule],
-) -> Callable[[Callable[..., Result]], Callable[Concatenate[Any, Any, Options], Result]]:
+class _TakesOptions(Protocol[Options]):
+    def __call__(self, child: Child, parent: Any, *args: Options.args, **options: Options.kwargs) -> Result[Child]: ...
+
+
+def _with_options_of(rule: Callable[Options, Rule]) -> Callable[[Callable[..., Result]], _TakesOptions[Options]]:
     """Replace `**options` by the parameters of `Rule`, for type checkers, editors and `help`."""
 
     def decorate(function: Any) -> Any:
@@ -57,17 +60,23 @@ def check(child: Any, parent: Any, **options: Any) -> Result:
     >>> check(orders, products, on="product_id").orphan_sample
     [{'product_id': 'P9'}]
     """
-    return _check(child, parent, Rule(**options))[0]
+    return check_with_findings(child, parent, Rule(**options))[0]
 
 
-def _check(child: Any, parent: Any, rule: Rule) -> tuple[Result, Findings | None]:
-    source = Source("child", child)
+def check_with_findings(
+    child: Any, parent: Any, rule: Rule, declared: Declaration | None = None
+) -> tuple[Result, Findings | None]:
+    """Check frames, and write nothing. `declared` gives the names of the check and its tables."""
+    source = Source(declared.child if declared else "child", child)
     frames = parent if isinstance(parent, list | tuple) and not is_list_of_rows(parent) else [parent]
-    parents = [
-        source if frame is child else Source("parent" if len(frames) == 1 else f"parent_{number}", frame)
-        for number, frame in enumerate(frames, start=1)
-    ]
-    declared = declaration_of(rule, "child", [each.name for each in parents], refers_to_itself=source in parents)
+    names = ["parent"] if len(frames) == 1 else [f"parent_{number + 1}" for number in range(len(frames))]
+    if declared:
+        if len(frames) != len(declared.parents):
+            raise DeclarationError(f"{declared.name}: give a list with a frame for {' and '.join(declared.parents)}")
+        names = declared.parents
+    parents = [source if frame is child else Source(name, frame) for name, frame in zip(names, frames, strict=True)]
+    if not declared:
+        declared = declaration_of(rule, "child", [each.name for each in parents], refers_to_itself=source in parents)
     evaluation = evaluate([Check(rule, source, parents, declared)])
     ((result, findings),) = evaluation.outcomes
     if any(isinstance(fault, DeclarationError) for fault in evaluation.measured.faults.values()):
@@ -93,7 +102,7 @@ def validate_referential_integrity(
         on = [name for name in columns if name in Source("parent", parent).adapter.columns]
         if len(on) != 1:
             raise DeclarationError(f"name the key with on=: the tables share {', '.join(map(str, on)) or 'no column'}")
-    result, findings = _check(child, parent, Rule(on=on, **options))
+    result, findings = check_with_findings(child, parent, Rule(on=on, **options))
     if result.error or (result.duplicate_parent_keys and result.duplicate_parents == "fail"):
         result.raise_for_status()
     assert findings

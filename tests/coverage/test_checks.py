@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.projects import SHOP
+
 SALES = "orders.join(products, on='product_id')"
 KEY = "orders, products, on='product_id'"
 PRICED = "orders.join(prices, on=['store_id', 'product_id'])"
@@ -219,3 +221,12 @@ def test_nodes_that_write_the_same_output_are_all_read(shop):
         full = node(lambda a, b: a.join(b, on="product_id"), inputs=[orders, prices], outputs=out)
     """
     assert shop.write(nodes, [KEY]).statuses() == "covered uncovered"
+
+
+@pytest.mark.parametrize("command", ["coverage", "discover"])
+@pytest.mark.parametrize("place", ["src/shop", "src/shop/nodes.py", "script.py"])
+def test_a_script_or_a_package_can_be_given_by_its_path(project, command, place):
+    files = {name if ".csv" in name else f"src/{name}": text for name, text in SHOP.items() if "checks" not in name}
+    project.write(files | {"script.py": SHOP["shop/nodes.py"], "shop_catalog.py": SHOP["shop_catalog.py"]})
+    assert 'on="product_id"' in project.cli(command, place).stdout
+    assert "set PYTHONPATH=src" in project.cli(command, "shop").stderr

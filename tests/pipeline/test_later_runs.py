@@ -26,7 +26,7 @@ DAY = date(2026, 1, 1)
 COMPARED = [
     *("status", "error", "total_child_rows", "null_count", "orphan_count", "orphan_key_count", "orphan_sample"),
     *("reasons", "orphan_measure", "total_measure", "duplicate_parent_keys", "duplicate_keys_in_use", "hints"),
-    *("parents_below_min", "no_rows_because"),
+    *("parents_below_min", "no_rows_because", "where_null_count"),
 ]
 RULES = [
     {},
@@ -40,6 +40,7 @@ RULES = [
     {"nulls": "full", "on": ["k", "shop"]},
     {"nulls": "allow", "on": pl.col("k").str.to_lowercase(), "parent_on": "k"},
     {"nulls": "allow", "min_child_count": 1},
+    {"where": pl.col("k") != "e"},
 ]
 
 

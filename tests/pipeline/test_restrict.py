@@ -88,3 +88,15 @@ def test_what_cannot_be_restricted_is_refused(products):
         key_on(node(lambda rows: rows, inputs=products))
     with pytest.raises(DeclarationError, match="on_delete must be one of"):
         ForeignKey(csv("sales"), products, on="k", on_delete="cascade")
+
+
+def test_the_first_save_of_a_parent_drops_no_key(products):
+    Path("products.csv").unlink()
+    assert (publish(products, "A").status, stored_keys()) == ("pass", "A")
+
+
+def test_a_key_that_the_save_itself_changes_is_found():
+    products = csv("products", k=["007", "x", "y"])
+    Path("sales.csv").write_text("k,amount\n007,1\nz,1\n")
+    with pytest.raises(IntegrityError, match="was saved, but as it is loaded again it lacks the keys of 1 stored row"):
+        publish(products, ["007"])

@@ -274,3 +274,67 @@ def test_a_row_may_refer_to_an_earlier_row_of_its_own_table(table):
 def test_a_merge_that_deletes_a_row_that_others_refer_to_fails():
     staff(MERGE, (1, None, 1), (2, 1, 1))
     assert stopped(staff, MERGE, (1, None, 0)).results[0].orphan_sample == [{"boss": 1}]
+
+
+def rounded(digits):
+    return pl.col("k").round(digits)
+
+
+def renamed(last):
+    return pl.col("k").replace({**{float(number): 1.0 for number in range(10, 60)}, 1.4: last})
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (rounded(0), rounded(1)),
+        (renamed(1.0), renamed(2.0)),
+        (pl.col("k").map_batches(lambda keys: keys.floor()), pl.col("k").map_batches(lambda keys: keys.ceil())),
+    ],
+    ids=["round", "replace", "lambda"],
+)
+def test_stored_rows_are_checked_again_if_the_keys_expression_changes(before, after):
+    def load(number, key, on):
+        declared = ForeignKey(APPEND, Input(pl.DataFrame({"k": [1.0]})), on=on, parent_on="k", name="fk")
+        run(passing_on(Input(pl.DataFrame({"id": [number], "k": [key]})), APPEND), checks=declared)
+
+    load(1, 1.4, before)
+    assert stopped(load, 2, 1.0, after).results[0].checked_stored_rows
+
+
+def test_stored_rows_are_checked_again_if_where_uses_the_clock():
+    for number in (1, 2):
+        LOADS.clear()
+        day(APPEND, "A", (number, "A", 1), where="date '2000-01-01' < current_date")
+    assert LOADS
+
+
+def test_stored_rows_are_checked_again_if_a_key_leaves_the_known_file():
+    Path("known.csv").write_text("k,_rows\nB,\n")
+    day(APPEND, "A", (1, "B", 1), known="known.csv")
+    day(APPEND, "A", (2, "A", 1), known="known.csv")
+    Path("known.csv").write_text("k,_rows\n")
+    stopped(day, APPEND, "A", (3, "A", 1), known="known.csv")
+
+
+def test_stored_rows_are_checked_again_after_deletes_were_ignored():
+    day(APPEND, "A", (1, "A", 1))
+    day(APPEND, "AB", (2, "B", 1), on_delete="ignore")
+    stopped(day, APPEND, "A", (3, "A", 1))
+
+
+def test_any_flipped_bit_in_the_remembered_keys_means_a_whole_check():
+    day(MERGE, "AB", (1, "B", 1))
+    (file,) = (each for each in Path("integrity-results/state/parent-keys").iterdir() if not each.suffix)
+    for position in range(0, size := file.stat().st_size, size // 8):
+        content = bytearray(file.read_bytes())
+        content[position] ^= 0x10
+        file.write_bytes(content)
+        LOADS.clear()
+        assert (day(MERGE, "AB", (1, "B", 1)).status, bool(LOADS)) == ("pass", True)
+
+
+def test_a_check_without_nodes_fails_for_stored_orphans_that_a_run_could_not_set_aside():
+    day(MERGE, "AB", (1, "A", 1), (2, "B", 1))
+    key = ForeignKey(MERGE, csv("products", k=["A"]), on="k", on_orphans="quarantine")
+    assert "cannot be repaired" in stopped(run, checks=key, save="none").results[0].hints[0]

@@ -58,6 +58,8 @@ def test_the_tutorial_prints_what_it_shows():
     printed = re.sub(r"runs/[^/]+", "runs/RUN_ID", run_shell(re.findall(r"(?ms)^```sh\n(.*?)^```", page)))
     shown = [line for block in re.findall(r"(?ms)^```text\n(.*?)^```", page) for line in block.splitlines()]
     assert [line for line in shown if line.strip() != "..." and line not in printed] == []
+    again = subprocess.run([sys.executable, "shop.py"], capture_output=True, text=True, check=False)
+    assert ("must name its own" in again.stderr, Path("revenue_mon.csv").read_text()) == (True, "revenue\n18\n")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,6 +5,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import duckdb
+import narwhals as nw
 import polars as pl
 import pytest
 
@@ -166,3 +167,20 @@ def test_spark_without_checkpoints_gives_its_orphans(spark, monkeypatch):
     monkeypatch.setattr(type(spark.range(1)), "localCheckpoint", refuse)
     result = check(spark.range(3), spark.range(2), on="id")
     assert [row.id for row in result.orphans.collect()] == [2]
+
+
+@pytest.mark.parametrize("where", ["status != 'refunded'", nw.col("status") != "refunded"], ids=type)
+def test_rows_for_which_where_is_null_are_counted_and_warn(engine, where):
+    lines = pl.DataFrame({"k": ["A", "X", "Y", "Z"], "status": ["paid", None, None, "refunded"]})
+    result = check(engine(lines), engine(frame(["A"])), on="k", where=where)
+    assert (result.status, result.total_child_rows, result.where_null_count) == ("warn", 1, 2)
+    assert "2 rows not checked, because where gives null" in describe(result)
+
+
+@pytest.mark.parametrize(
+    ("countries", "said"), [(["nl", "be", "nl"], 'key 1 differ in "country".'), (["nl", "nl", "be"], "are identical")]
+)
+def test_the_hint_says_how_duplicate_parents_differ(engine, countries, said):
+    parent = pl.DataFrame({"country": countries, "k": [1, 1, 2], "price": 5})
+    (hint,) = check(engine(parent.head(1)), engine(parent), on="k").hints
+    assert said in hint

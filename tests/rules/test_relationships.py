@@ -201,3 +201,16 @@ def test_an_expression_is_a_key_and_saved_rows_stay_as_they_were(engine):
     assert [list(key.values()) for key in result.orphan_sample] == [["z"]]
     assert engine.column(result.orphans, "code") == ["z "]
     assert to_polars(result.repaired_child).to_dicts() == [{"code": " a"}]
+
+
+VISIT = pl.DataFrame({"k": [1], "since": [date(2026, 3, 1)], "until": [date(2026, 3, 2)]})
+READINGS = pl.DataFrame({"k": 1, "at": [datetime(2026, 3, 2, 9), datetime(2026, 3, 2, 23, 59), datetime(2026, 3, 3)]})
+
+
+@pytest.mark.parametrize(("closed", "orphans"), [("both", 1), ("left", 3)])
+def test_an_included_end_that_is_a_date_lasts_all_day(engine, closed, orphans):
+    options = {"on": "k", "at": "at", "valid_between": ("since", "until"), "closed": closed}
+    # Polars would give pandas datetimes.
+    visit = VISIT.to_pandas(date_as_object=True) if engine.name == "pandas" else engine(VISIT)
+    assert check(engine(READINGS), visit, **options).orphan_count == orphans
+    assert check(READINGS, VISIT.cast({pl.Date: pl.String}), **options).orphan_count == orphans

@@ -141,3 +141,8 @@ def test_a_due_check_runs_once_across_restarts_and_servers(serving, serve_comman
     with serving() as api:
         wait_until(lambda: counts(api)[3])
         assert counts(api) == [1, 0, 0, 1]
+
+
+def test_a_new_check_is_as_strict_as_one_in_python(api):
+    made = api.create().json()["data"]
+    assert (made["nulls"], made["duplicate_parents"]) == ("fail", "fail")

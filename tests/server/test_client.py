@@ -42,9 +42,13 @@ def test_finding_orphaned_orders_with_all_eight_calls(client):
 
     check = client.create(ASSET, "orders", "customer_id", "customers", "customer_id", name="Orders to customers")
     failed = client.execute(ASSET, check.id)
-    assert (failed.status, failed.orphan_percent, failed.orphan_sample) == ("fail", 25, [{"customer_id": 99999}])
+    assert (failed.status, failed.orphan_percent, failed.orphan_sample) == (
+        "fail",
+        50,
+        [{"customer_id": None}, {"customer_id": 99999}],
+    )
     assert (failed.referential_check_id, client.summary(ASSET).failing_checks) == (check.internal_id, 1)
-    assert client.update(ASSET, check.id, max_orphan_count=1).name == "Orders to customers"
+    assert client.update(ASSET, check.id, max_orphan_count=2).name == "Orders to customers"
     passed = client.execute(ASSET, check.id)
     assert (client.results(ASSET, check.id), passed.status) == ([passed, failed], "pass")
     assert client.list(ASSET, is_active=True) == [client.get(ASSET, check.id)]
@@ -68,7 +72,7 @@ def test_an_error_is_a_result_that_the_client_accepts(client):
 
 
 def test_the_clients_command_line(api, home):
-    check_id = api.new_check(max_orphan_count=1)[1:]
+    check_id = api.new_check(max_orphan_count=2)[1:]
     tool("armor", "auth", "login", "--api-key", api.key, "--api-url", api.url)
     assert check_id in tool("armor", "referential", "list", ASSET)
     assert "pass" in tool("armor", "referential", "execute", ASSET, check_id[:8]).lower()

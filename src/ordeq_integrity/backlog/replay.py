@@ -214,7 +214,9 @@ def holds_needed(drafts: Sequence[Draft]) -> Iterator[tuple[Draft, Hold]]:
                     yield parent, Hold(list(map(str, check.rule.parent_keys)), keys, draft.loaded.name)
 
 
-def separated(draft: Draft, check: Check, moved_parents: Sequence[Entry]) -> Iterator[tuple[Entry, list[Entry]]]:
+def separated_from_parents(
+    draft: Draft, check: Check, moved_parents: Sequence[Entry]
+) -> Iterator[tuple[Entry, list[Entry]]]:
     """Yield each of the check's owed entries whose parent rows were replayed elsewhere, with the parents' entries."""
     by_partition: dict[str | None, list[Entry]] = {}
     for parent in moved_parents:
@@ -230,7 +232,7 @@ def recall_parents(draft: Draft, check: Check, moved_parents: Sequence[Entry]) -
     own = [entry for entry in moved_parents if entry.partition == draft.run.partition]
     if draft.run.appends:
         return
-    for entry, parents in separated(draft, check, own):
+    for entry, parents in separated_from_parents(draft, check, own):
         if entry.run_id == draft.run.run_id and len(entry.causes) == 1:
             message = f"rows of {draft.loaded.name} refer to rows that were replayed without them."
             raise RecallError(f"{message} {recall_advice(parents)}", parents)

@@ -8,7 +8,7 @@ from functools import partial
 
 import polars as pl
 
-from ordeq_integrity.backlog import moves, new_entries, readiness, replacing, replay, reruns
+from ordeq_integrity.backlog import known_rows, moves, new_entries, readiness, replacing, replay, reruns
 from ordeq_integrity.backlog.draft import Draft
 from ordeq_integrity.backlog.ledger import Entry, TableLedger
 from ordeq_integrity.backlog.readiness import count_ready_rows
@@ -171,7 +171,7 @@ class BacklogStage:
         excused = {
             (entry.file, check.declared.name)
             for check in draft.checks
-            for entry, _ in replay.separated(draft, check, self._transaction.moved_parents(check))
+            for entry, _ in replay.separated_from_parents(draft, check, self._transaction.moved_parents(check))
         }
         count_ready_rows(draft, self._matches(draft), excused)
 
@@ -184,7 +184,7 @@ class BacklogStage:
 
     def _remember_known_orphans(self, draft: Draft) -> None:
         for found in self._findings(draft).values():
-            new_entries.remember_orphans(draft, found)
+            known_rows.remember_orphans(draft, found)
 
     def _add_owed_rows(self, draft: Draft) -> None:
         if draft.is_dry_run:
@@ -199,7 +199,7 @@ class BacklogStage:
         now: dict[Check, Check] = {}
 
         def with_backlog(draft: Draft) -> None:
-            now.update({check: new_entries.with_other_partitions(draft, check) for check in draft.checks})
+            now.update({check: known_rows.with_known_rows_of_other_partitions(draft, check) for check in draft.checks})
 
         self._for_each_draft(with_backlog)
         children = self.children

@@ -200,6 +200,6 @@ def _table_of(folder: ResultsFolder, ledger: Ledger, name: str) -> KeyTable:
         raise DeclarationError(f"several checks are named {shown(name)}; give one of {names}")
     if found:
         return found[0]
-    from ordeq_integrity.backlog.dropping import keys_without_a_list
+    from ordeq_integrity.backlog.unlisted_keys import keys_without_a_list
 
     return keys_without_a_list(folder, ledger, name)

@@ -8,10 +8,9 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ordeq_integrity.backlog import ledger_file
-from ordeq_integrity.backlog.draft import RowStore
+from ordeq_integrity.backlog.draft import Draft, RowStore
 from ordeq_integrity.backlog.ledger import Entry, Ledger, TableLedger, Writer
 from ordeq_integrity.backlog.matching import (
     FoundTable,
@@ -31,9 +30,6 @@ from ordeq_integrity.store.files import Lease, LeaseTakenError
 from ordeq_integrity.store.folder import BACKLOG, digest
 from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import command_line, counted, shown
-
-if TYPE_CHECKING:
-    from ordeq_integrity.backlog.draft import Draft
 
 
 class ConflictError(Exception):
@@ -89,9 +85,8 @@ class BacklogTransaction:
             return True
         return bool(self._ledger and self._ledger.tables and self._find(self._use(checks)).table.files)
 
-    def open(self, children: Sequence[Sequence[Check]]) -> list["Draft"]:
+    def open(self, children: Sequence[Sequence[Check]]) -> list[Draft]:
         """Lock the partition, read the ledger again, and return a draft for each child's checks."""
-        from ordeq_integrity.backlog.draft import Draft
 
         for checks in children if self._saves and self._run.partition else ():
             if any(check.rule.can_owe_rows for check in checks) or self._find(self._use(checks)).table.entries:
@@ -130,7 +125,7 @@ class BacklogTransaction:
             return ledger_file.read_ledger(self._folder) != self._ledger
         return True
 
-    def prepare(self, drafts: Sequence["Draft"]) -> None:
+    def prepare(self, drafts: Sequence[Draft]) -> None:
         """Write the drafts. Raises `ConflictError`, and changes nothing, if they are out of date."""
         if not self._saves:
             self.save_counts(drafts)
@@ -152,10 +147,10 @@ class BacklogTransaction:
         self._prepared += [draft.use for draft in drafts]
         self._has_changes_to_commit |= any(draft.after.commit(draft.run) != draft.after for draft in drafts)
 
-    def _is_changed(self, draft: "Draft") -> bool:
+    def _is_changed(self, draft: Draft) -> bool:
         return draft.after != draft.before or _has_new_counts(draft) or self._find(draft.use).is_outdated
 
-    def save_counts(self, drafts: Sequence["Draft"]) -> None:
+    def save_counts(self, drafts: Sequence[Draft]) -> None:
         """Write only the counts and the known orphans. This is for a run that delivers nothing."""
         if changed := [draft for draft in drafts if draft.known != draft.before.known or _has_new_counts(draft)]:
             self._listed |= {each.file for draft in changed for each in draft.known}
@@ -265,11 +260,11 @@ def _tables_of(use: TableUse) -> list[TableId]:
     return [output.table for output in use.outputs.values()]
 
 
-def _has_new_counts(draft: "Draft") -> bool:
+def _has_new_counts(draft: Draft) -> bool:
     return any(draft.with_counts(entry) is not entry for entry in draft.before.entries)
 
 
-def _with_counts(draft: "Draft", found: FoundTable) -> TableLedger:
+def _with_counts(draft: Draft, found: FoundTable) -> TableLedger:
     table = found.table
     removed = set(draft.before.known) - set(draft.known)
     added = [each for each in draft.known if each not in draft.before.known and each not in table.known]
@@ -277,7 +272,7 @@ def _with_counts(draft: "Draft", found: FoundTable) -> TableLedger:
     return replace(table, entries=list(map(draft.with_counts, table.entries)), known=known)
 
 
-def _merged(draft: "Draft", found: FoundTable) -> TableLedger:
+def _merged(draft: Draft, found: FoundTable) -> TableLedger:
     """Apply a draft to the current table. Raise `ConflictError` if another run has changed an entry that it uses."""
     table, partition = found.table, draft.run.partition
     now, before, after = {e.file: e for e in table.entries}, {e.file: e for e in draft.before.entries}, draft.entries

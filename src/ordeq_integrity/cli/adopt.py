@@ -18,7 +18,9 @@ from ordeq_integrity.text import counted, printable
 
 
 def coverage(
-    modules: Annotated[list[str], typer.Argument(metavar="MODULE", help="Modules or packages of Ordeq nodes.")],
+    modules: Annotated[
+        list[str], typer.Argument(metavar="MODULE", help="Modules or packages of nodes, or their paths.")
+    ],
     checks: ChecksOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -38,7 +40,7 @@ def coverage(
     from ordeq_integrity.cli.program import importing
 
     with redirect_stdout(sys.stderr), importing():
-        pipeline = Pipeline(modules, checks or None)
+        pipeline = Pipeline([_as_module(each) for each in modules], checks or None)
         if not pipeline.nodes:
             raise DeclarationError(f"there are no Ordeq nodes in {', '.join(modules)}")
         findings = survey(pipeline)
@@ -67,6 +69,17 @@ def coverage(
         if fails:
             typer.echo(f"\nTo leave a join unchecked, write on its line or the line above:\n# {MARK}, YOUR REASON")
     raise typer.Exit(FAILED if fails else 0)
+
+
+def _as_module(place: str) -> str:
+    """Return the module name for the path of a script or a package, and make it importable as `run` does a script."""
+    path = Path(place)
+    if place.isidentifier() or not (path.is_dir() or (path.is_file() and path.suffix == ".py")):
+        return place
+    path = path.resolve()
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+    sys.path.insert(0, str(root))
+    return ".".join(path.with_suffix("").relative_to(root).parts)
 
 
 def _lines(joins: list[dict[str, Any]], nodes: int) -> Iterator[str]:
@@ -100,12 +113,14 @@ def discover(
       ordeq-integrity discover catalog --from schema.sql > checks.py
       ordeq-integrity discover pipelines > pipelines/checks.py
     """
-    from ordeq_integrity.adopt.discover import find_keys
+    from ordeq_integrity.adopt.discover import find_keys, is_code
     from ordeq_integrity.adopt.discover.keys import LeftOut, Proposal, checks_file
     from ordeq_integrity.cli.program import importing
 
     with progress("Reading the tables") as show, redirect_stdout(sys.stderr), importing():
-        found = find_keys(place, source, null or [], show, header=not no_header)
+        found = find_keys(
+            _as_module(place) if is_code(place) else place, source, null or [], show, header=not no_header
+        )
     proposals = [each for each in found if isinstance(each, Proposal)]
     left_out = [each for each in found if isinstance(each, LeftOut)]
     for each in left_out:

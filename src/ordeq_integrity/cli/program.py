@@ -60,7 +60,7 @@ def run_program(
     """Call `program` so that every Ordeq run in it is checked. Then print the results, and exit."""
     from ordeq_integrity.pipeline.guard import RunSettings
     from ordeq_integrity.pipeline.launch import guard_every_run
-    from ordeq_integrity.pipeline.runner import record_refusal, unchecked
+    from ordeq_integrity.pipeline.runner import record_refusal, unchecked_message
 
     # Make the paths absolute now, because the program may change the current folder.
     folder, junit = ResultsFolder(out), junit and junit.absolute()
@@ -82,7 +82,7 @@ def run_program(
     errors, was_checked = _errors(runs, own_status, raised), any(result.status != "skipped" for result in checks)
     if not (errors or own_status or allow_unchecked or was_checked):
         no_graph = "the program ran no Ordeq graph, so nothing was checked"
-        errors.append(unchecked([result.name for result in checks], "--allow-unchecked") if runs else no_graph)
+        errors.append(unchecked_message([result.name for result in checks], "--allow-unchecked") if runs else no_graph)
     if errors and not was_checked and all(run.ending == "passed" for run in runs):
         # Record the error as a run, or `inspect` would show an older run as the latest.
         record_refusal(RunSettings(folder, launch.history, partition_from(launch.partition), None), errors[0])

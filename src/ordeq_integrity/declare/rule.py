@@ -86,7 +86,7 @@ class Rule:
     def __new__(cls, *tables: Any, **options: Any) -> Self:
         known = [option.name for option in fields(cls) if option.init]
         if unknown := [name for name in options if name not in known]:
-            raise DeclarationError(no_such_option(unknown[0], known))
+            raise DeclarationError(no_such_option(unknown[0], [name for name in known if name != "module"]))
         return super().__new__(cls)
 
     def __post_init__(self) -> None:

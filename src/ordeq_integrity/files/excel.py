@@ -36,7 +36,7 @@ class Merge(NamedTuple):
     last_row: int
 
 
-def merges(workbook: bytes, sheet: str) -> list[Merge]:
+def _merged_cells(workbook: bytes, sheet: str) -> list[Merge]:
     """Return the sheet's cells that are merged downwards. Other formats than `.xlsx` and `.xlsm` give none."""
     if not zipfile.is_zipfile(io.BytesIO(workbook)):
         return []
@@ -50,14 +50,16 @@ def merges(workbook: bytes, sheet: str) -> list[Merge]:
         target = next(each.attrib["Target"] for each in links if each.get("Id") == link)
         xml = archive.read(target[1:] if target.startswith("/") else f"xl/{target.removeprefix('xl/')}")
     ranges = _MERGED_CELLS.findall(xml)
-    return [Merge(_number(name.decode()) - 1, int(top) - 1, int(end) - 1) for name, top, end in ranges if top != end]
+    return [
+        Merge(_column_number(name.decode()) - 1, int(top) - 1, int(end) - 1) for name, top, end in ranges if top != end
+    ]
 
 
-def _number(column: str) -> int:
+def _column_number(column: str) -> int:
     return sum((ord(letter) - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(column)))
 
 
-def repaired(workbook: bytes) -> bytes:
+def _with_errors_as_text(workbook: bytes) -> bytes:
     """Return a copy in which error cells, and formulas that have no stored value, are text."""
     if not zipfile.is_zipfile(io.BytesIO(workbook)):
         return workbook
@@ -79,7 +81,7 @@ def _repaired_sheet(xml: bytes) -> bytes:
         columns.add(cell[1])
         last_row = max(last_row, int(cell[2]))
     last_column = max(columns, key=lambda name: (len(name), name), default=b"").decode()
-    if _number(last_column) * last_row > _MOST_CELLS:
+    if _column_number(last_column) * last_row > _MOST_CELLS:
         cause = f"a sheet reaches to {last_column}{last_row}, and at most {_MOST_CELLS:,} cells are read"
         raise UnreadableError(f"{cause}; delete stray cells outside the table, or save it as CSV")
     xml = xml.replace(b' t="e"', b' t="str"')  # The library fails on errors that it does not know, such as #SPILL!.
@@ -96,9 +98,9 @@ def _marked(cell: re.Match[bytes]) -> bytes:
 def read_excel(content: Content, table: "Table") -> pl.LazyFrame:
     try:
         workbook = content if isinstance(content, bytes) else content.read_bytes()
-        book = fastexcel.read_excel(repaired(workbook))
+        book = fastexcel.read_excel(_with_errors_as_text(workbook))
         sheet, cells = _choose_sheet(book, table.sheet, table.columns if table.header else ())
-        return _table(book, sheet, cells, merges(workbook, sheet), table)
+        return _table(book, sheet, cells, _merged_cells(workbook, sheet), table)
     except fastexcel.FastExcelError as error:
         cause = str(error).splitlines()[0]
         raise UnreadableError(f"not a readable workbook ({cause}); remove any password") from None

@@ -13,7 +13,7 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".tbl")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_WILDCARD = re.compile(r"[*?]|\[.+?\]")
+WILDCARD = re.compile(r"[*?]|\[.+?\]")
 # Named one by one, as `_2026.csv` is data.
 _NOT_DATA = re.compile(
     r"(\.|~\$|_started_|_committed_).*|.*\.crc|_SUCCESS|(_common)?_metadata|__MACOSX|Thumbs\.db|desktop\.ini"
@@ -46,8 +46,8 @@ def table_name(path: Path | str) -> str:
     is_iceberg_metadata = parts[-1].endswith(lake.METADATA_SUFFIX) and parts[-2:-1] == ("metadata",)
     for part in reversed(parts[:-2] if is_iceberg_metadata else parts):
         name = Path(part.removesuffix(".gz").removesuffix(".zip")).stem
-        if _WILDCARD.search(name) and not Path(path).exists():
-            name = re.sub(r"^part\b.*", "", _WILDCARD.sub("", name).strip("_-. "))
+        if WILDCARD.search(name) and not Path(path).exists():
+            name = re.sub(r"^part\b.*", "", WILDCARD.sub("", name).strip("_-. "))
         if name and "=" not in name:
             return name
     return ""
@@ -78,7 +78,7 @@ def parts_of(path: Path) -> list[Path] | None:
     """List the files of a folder or pattern. Return None if the path is neither."""
     root = next(place for place in (path, *path.parents) if place.exists())
     pattern = path.relative_to(root).as_posix()
-    if not root.is_dir() or (root != path and not _WILDCARD.search(pattern)):
+    if not root.is_dir() or (root != path and not WILDCARD.search(pattern)):
         return None
     # Unlike `Path.glob`, this follows linked folders.
     matches = map(Path, glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207

@@ -75,7 +75,7 @@ class CleanFilesCache(Protocol):
     def write(self, signature: str, clean: CleanRows) -> None: ...
 
 
-def without(keys: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+def keys_not_in(keys: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
     """Return the `keys` that are not in `others`. A column that only one of them has counts as null in the other."""
     # Most parents only grow at the end, which is quick to see.
     if keys.equals(others.head(keys.height)):
@@ -105,7 +105,7 @@ def _per_row_definition(expression: Any) -> str | None:
 
 
 def columns_in(expression: Any) -> list[str]:
-    """Return the columns that an expression reads. It must have a `per_row_definition`."""
+    """Return the columns that an expression reads. It must have a `_per_row_definition`."""
     return list(_in_polars(expression).meta.root_names())
 
 

@@ -18,11 +18,13 @@ from ordeq_integrity.measure.match import REASON, Match, Scan, flag_all
 from ordeq_integrity.measure.missing_keys import sums
 from ordeq_integrity.measure.repair import kept_children
 from ordeq_integrity.measure.scanning import arrived
+from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.tables import adapter_of
-from ordeq_integrity.result.fields import KNOWN, NO_SUCH_KEY, NULL_KEY, PENDING, SET_ASIDE, Key
+from ordeq_integrity.result.fields import KNOWN, NO_SUCH_KEY, NULL_KEY, PENDING, SAMPLE_SIZE, SET_ASIDE, Key
+from ordeq_integrity.text import shown, shown_key, some
 
-SAMPLE_SIZE = 10
 CHILD_COUNT = "_child_count"
+_MOST_DUPLICATES_COMPARED = 1_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class ParentFindings:
     sample: Sequence[Key] = ()
     # The offending rows, by the parent's position in the check's list.
     rows: Mapping[int, Any] = field(default_factory=dict)
+    hints: Sequence[str] = ()
 
 
 def duplicates(match: Match) -> ParentFindings:
@@ -67,7 +70,24 @@ def duplicates(match: Match) -> ParentFindings:
     # This count is only for the message, so an error in it must not change the verdict.
     counts = [count for count in in_use if count is not None]
     is_counted = counts and len(counts) == len(in_use)
-    return ParentFindings({"keys": total} | ({"in_use": sum(counts)} if is_counted else {}), sample, rows)
+    hints = []
+    for place, repeated_rows in rows.items():
+        with ignoring_errors():
+            hints += _how_duplicates_differ(match, match.parents[place], repeated_rows)
+    return ParentFindings({"keys": total} | ({"in_use": sum(counts)} if is_counted else {}), sample, rows, hints)
+
+
+def _how_duplicates_differ(match: Match, parent: Parent, rows: Any) -> list[str]:
+    """Compare the rows of the first repeated key. They are sorted by key."""
+    if parent.time or not all(isinstance(part, str) for part in match.rule.parent_keys):
+        return []
+    first = Source(parent.source.name, rows).head(_MOST_DUPLICATES_COMPARED).select(parent.source.adapter.columns)
+    key = first.select(parent.labels).head(1)
+    first = first.join(key, on=key.columns, how="semi", nulls_equal=True)
+    subject = f"the rows of {parent.source.name} with the key {shown_key(with_uuids_as_text(key).row(0, named=True))}"
+    if differing := [shown(column.name) for column in first if column.n_unique() > 1]:
+        return [f"{subject} differ in {some(differing, len(differing))}. If that is a part of the key, add it to on="]
+    return [f"{subject} are identical. Remove the copies where that table is made"]
 
 
 def _repeated(match: Match, parent: Parent) -> Frame:
@@ -180,6 +200,7 @@ class Findings:
     rows: int
     rows_scanned: int
     nulls: int
+    where_nulls: int
     # Whether the child has any rows before `where` is applied.
     table_has_rows: bool
     reasons: Mapping[str, int]
@@ -239,6 +260,7 @@ def findings_of(match: Match, scan: Scan, scans: Mapping[Match, Scan]) -> Findin
         rows=scan.rows,
         rows_scanned=scan.rows if scan.rows_scanned is None else scan.rows_scanned,
         nulls=nulls,
+        where_nulls=scan.where_nulls,
         table_has_rows=not tables.is_empty(match.child.open([])) if is_filtered_out else bool(scan.rows),
         reasons=reasons,
         keys=keys,

@@ -24,7 +24,7 @@ _FEW_ROWS = 50_000
 _GROUPS = ((0, 8), (8, 4), (12, 4), (16, 4), (20, 12))
 
 _UNITS = ("s", "ms", "us", "ns")
-_DECIMAL_DIGITS = 38
+DECIMAL_DIGITS = 38
 # Up to this scale, a float's fraction times a power of ten is still an exact float.
 _EXACT_FLOAT_SCALE = 15
 
@@ -160,7 +160,7 @@ def _common_number(child: Any, parent: Any) -> Any:
     if child == parent:
         return child
     if scales := [dtype.scale for dtype in (child, parent) if dtype.is_decimal()]:
-        return nw.Decimal(_DECIMAL_DIGITS, max(scales))
+        return nw.Decimal(DECIMAL_DIGITS, max(scales))
     if child.is_float() and parent.is_float():
         return nw.Float64()
     return child if child.is_integer() else parent

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial, reduce
 from operator import and_, or_
@@ -13,7 +13,7 @@ import narwhals.stable.v2 as nw
 import polars as pl
 
 from ordeq_integrity.declare.rule import Part, Rule
-from ordeq_integrity.measure import times
+from ordeq_integrity.measure import tables, times
 from ordeq_integrity.measure.frame import INTERNAL, Frame, is_text, numbered_names, with_converted
 from ordeq_integrity.measure.key_sides import ChildKey, Parent
 from ordeq_integrity.measure.lookup.by_join import Lookup
@@ -43,6 +43,8 @@ class Scan:
     # If clean files were skipped: how many of `rows` were read, and the sum of `measure` over all of them.
     rows_scanned: int | None = None
     total_measure: int | float | Decimal | None = None
+    # The rows that are left out because `where` gives null for them.
+    where_nulls: int = 0
 
 
 @dataclass(frozen=True)
@@ -252,6 +254,30 @@ def selected_rows(matches: Sequence[Match], *, numbered: bool = True) -> Frame:
         return matches[0].key.rows
     child, parts = matches[0].child, [part for match in matches for part in match.rule.child_parts]
     rows = child.open(parts, matches[0].rule.where, numbered=numbered)
+    return rows.filter(child.is_data(rows)) if child.members else rows
+
+
+def scan_child(matches: Sequence[Match]) -> list[Scan]:
+    """Scan for matches that have the same child and the same `where`."""
+    first = matches[0]
+    scans = first.executor.scan(matches)
+    if first.rule.where is None:
+        return scans
+    count = tables.height(with_null_where(first, numbered=False))
+    return [replace(scan, where_nulls=count) for scan in scans]
+
+
+def with_null_where(match: Match, *, numbered: bool) -> Frame:
+    """Open the rows for which `where` is neither true nor false."""
+    child, where = match.child, match.rule.where
+    # Polars can skip files only for a filter on the table's own columns.
+    if isinstance(where, str):
+        rows = child.open([], f"({where}\n) is null", numbered=numbered)
+    elif isinstance(where, pl.Expr | nw.Expr):
+        rows = child.open([], where.is_null(), numbered=numbered)
+    else:
+        rows = child.open([], conditions={match.selected_flag: where}, numbered=numbered)
+        rows = rows.filter(nw.col(match.selected_flag).is_null())
     return rows.filter(child.is_data(rows)) if child.members else rows
 
 

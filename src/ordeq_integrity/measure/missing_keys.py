@@ -13,7 +13,7 @@ import polars as pl
 
 from ordeq_integrity.errors import on_error
 from ordeq_integrity.measure import tables
-from ordeq_integrity.measure.frame import Frame, with_uuids_as_text
+from ordeq_integrity.measure.frame import DECIMAL_DIGITS, Frame, with_uuids_as_text
 from ordeq_integrity.measure.key_counts import ROWS
 from ordeq_integrity.measure.match import REASON, Match
 from ordeq_integrity.result.fields import KNOWN, NO_SUCH_KEY, NOT_VALID, NULL_KEY, PENDING, as_json
@@ -30,7 +30,6 @@ MOST_ROWS_LISTED = 200_000
 _KEY_ENCODER = json.JSONEncoder(default=as_json, separators=(",", ":"))
 _LACKED = [NO_SUCH_KEY, NOT_VALID, PENDING]
 
-_DECIMAL_DIGITS = 38
 # The possible thousands separators for each decimal mark.
 _GROUP_MARKS = {".": "[,'\u2019\\p{Zs}]", ",": "[.'\u2019\\p{Zs}]"}
 _CURRENCY_SIGN = r"\s*\p{Sc}\s*"
@@ -120,7 +119,7 @@ def exact_numbers(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():
         return column.cast(pl.Float64).fill_nan(None)
     if column.dtype.is_numeric() or column.dtype == pl.Null:
-        return column.cast(pl.Decimal(_DECIMAL_DIGITS, getattr(column.dtype, "scale", 0)))
+        return column.cast(pl.Decimal(DECIMAL_DIGITS, getattr(column.dtype, "scale", 0)))
     if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
         raise NotSummableError(f"is {column.dtype}, not a number")
     cells = column.cast(pl.String)
@@ -130,8 +129,8 @@ def exact_numbers(column: pl.Series) -> pl.Series:
     decimals = text.str.extract(r"\.(\d*)").str.len_chars().cast(pl.Int64).fill_null(0)
     scales = (decimals - text.str.extract("[eE](.*)").cast(pl.Int64).fill_null(0)).clip(lower_bound=0)
     scale = max(scales.unique(), default=0)
-    _refuse_any(cells, scales > _DECIMAL_DIGITS, "which has too many digits to add up exactly")
-    numbers = text.cast(pl.Decimal(_DECIMAL_DIGITS, scale), strict=False)
+    _refuse_any(cells, scales > DECIMAL_DIGITS, "which has too many digits to add up exactly")
+    numbers = text.cast(pl.Decimal(DECIMAL_DIGITS, scale), strict=False)
     _refuse_any(cells, numbers.is_null() & text.is_not_null(), "which has too many digits to add up exactly")
     return numbers
 

@@ -1,4 +1,4 @@
-"""Every call to a part of Polars that is unstable or private. Look here first when Polars is upgraded."""
+"""The calls to parts of Polars that are unstable or private. Look here first when Polars is upgraded."""
 
 from collections.abc import Callable
 

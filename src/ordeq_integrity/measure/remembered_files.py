@@ -21,11 +21,11 @@ from ordeq_integrity.measure.clean_files import (
     CleanFilesCache,
     CleanRows,
     columns_in,
+    keys_not_in,
     rule_signature,
-    without,
 )
 from ordeq_integrity.measure.frame import ROW, Frame, wrap
-from ordeq_integrity.measure.match import Match, Scan
+from ordeq_integrity.measure.match import Match, Scan, scan_child, with_null_where
 from ordeq_integrity.measure.polars_unstable import for_each_batch, pinned_schema
 from ordeq_integrity.measure.source import Source
 
@@ -54,11 +54,11 @@ class _Recalled:
 
 
 def scan(matches: Sequence[Match]) -> list[Scan]:
-    """Return the same as `Executor.scan`, but use and update the cache of each check that has one."""
-    child, executor = matches[0].child, matches[0].executor
+    """Return the same as `scan_child`, but use and update the cache of each check that has one."""
+    child = matches[0].child
     # A repair or the backlog may have replaced the loaded frame.
     if (listed := child.files) is None or listed.frame is not child.native or child.members:
-        return executor.scan(matches)
+        return scan_child(matches)
     recalled: dict[Match, _Recalled] = {}
     for match in matches:
         with ignoring_errors():
@@ -69,7 +69,7 @@ def scan(matches: Sequence[Match]) -> list[Scan]:
         with ignoring_errors():
             scans |= _scan_changed_files(later, listed)
     if rest := [match for match in matches if match not in scans]:
-        scans |= zip(rest, executor.scan(rest), strict=True)
+        scans |= zip(rest, scan_child(rest), strict=True)
         if first := {m: recalled[m] for m in rest if m in recalled and _is_worth_caching(m, scans[m], listed)}:
             with ignoring_errors():
                 scans |= _with_other_files(first, listed, list(listed.files.fingerprints), scans)
@@ -92,7 +92,7 @@ def _recall(match: Match, listed: ChildFiles) -> _Recalled | None:
         return None
     keys = [parent.keys.drop(parent.written).to_native().collect(engine="in-memory") for parent in match.parents]
     stored = cache.read(signature)
-    if stored is None or any(without(old, new).height for old, new in zip(stored.parent_keys, keys, strict=True)):
+    if stored is None or any(keys_not_in(old, new).height for old, new in zip(stored.parent_keys, keys, strict=True)):
         return _Recalled(cache, signature, keys, {}, is_current=False)
     now = listed.files.fingerprints
     clean = {path: file for path, file in stored.files.items() if file.fingerprint == now.get(path)}
@@ -129,7 +129,7 @@ def _scan_changed_files(recalled: Mapping[Match, _Recalled], listed: ChildFiles)
     child = next(iter(recalled)).child
     part = Source(child.name, _frame_of(listed, paths), from_table=child.from_table)
     on_part = {_on(part, match): match for match in recalled}
-    scans = dict(zip(on_part, next(iter(recalled)).executor.scan(list(on_part)), strict=True))
+    scans = dict(zip(on_part, scan_child(list(on_part)), strict=True))
     whole = _with_other_files({new: recalled[old] for new, old in on_part.items()}, listed, paths, scans)
     return {old: whole[new] for new, old in on_part.items()}
 
@@ -161,6 +161,10 @@ def _with_other_files(
     rows = sizes if first.rule.where is None else _by_file(first.key.rows, ends)
     changed = set(replace(listed.files, fingerprints={path: fingerprints[path] for path in paths}).changed())
     settled = {path for path in paths if path not in changed and _is_settled(fingerprints[path], listed.listed_ns)}
+    if scans[first].where_nulls:
+        # Every run must count those rows, so their files are not cached.
+        where_nulls = _by_file(with_null_where(first, numbered=True), ends)
+        settled -= {path for path, count in zip(paths, where_nulls, strict=True) if count}
     whole = {}
     for match, known in recalled.items():
         part, zeros = scans[match], [0] * len(paths)

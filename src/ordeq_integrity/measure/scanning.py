@@ -226,6 +226,9 @@ _IN_POLARS = Executor(is_local=True, lookup=Parent.lookup_in_memory, scan=_scan_
 _IN_ENGINE = Executor(is_local=False, lookup=_lookup_in_engine, scan=_scan_in_engine)
 
 
+# The keys of earlier runs.
+
+
 def arrived(match: Match, earlier_keys: Sequence[str]) -> frozenset[str]:
     """Return the `earlier_keys` that are now in a parent. Each key is a JSON list."""
     key, match = match.key, replace(match, executor=_IN_POLARS)

@@ -15,6 +15,7 @@ from ordeq_integrity.text import shown
 
 # Clocks differ, so a time slightly in the future gets grace. A time further ahead would get it for too long.
 _MOST_CLOCK_SKEW = timedelta(days=1)
+_REST_OF_DAY = timedelta(days=1, microseconds=-1)
 _ZONE = r"[T ].*(?:Z|[+-]\d\d(?::?\d\d)?)$"
 
 
@@ -87,6 +88,9 @@ def start_and_end(rule: Rule, columns: list[TimeColumn], described: str) -> list
     An as-of version is not cut short by the next one here. The next one lasts longer, so the same times are valid.
     """
     start, end = columns[0], replace(columns[-1], is_included=rule.closed == "both", lifetime=rule.version_lifetime)
+    if end.is_included and not end.lifetime and end.parsed is not None:
+        is_date = pl.col(end.name).str.len_bytes() == len("2026-01-31")
+        end = replace(end, parsed=pl.when(is_date).then(end.parsed + _REST_OF_DAY).otherwise(end.parsed))
     if end.lifetime and start.dtype is not None and start.dtype.is_integer():
         raise DeclarationError(f"{described} are integers, but a timedelta in valid_between needs dates or times")
     return [start, TimeColumn(start.name, None) if rule.is_as_of and not end.lifetime else end]
@@ -99,13 +103,15 @@ def as_bound(bound: nw.Expr, column: TimeColumn, common: Any) -> nw.Expr:
     if column.lifetime:
         days = column.lifetime.days + bool(column.lifetime.seconds and not column.is_included)
         offset = f"{days}d" if common == nw.Date else f"{int(column.lifetime.total_seconds())}s"
-        return as_bound(bound, replace(column, lifetime=None), common).dt.offset_by(offset)
+        # A lifetime counts from the start of a date, so the date does not stand for its whole day.
+        start = replace(column, lifetime=None, dtype=common if dtype == nw.Date else dtype)
+        return as_bound(bound, start, common).dt.offset_by(offset)
     rounded = bound.cast(common)
     if column.is_included:
         # Lookups exclude the end, so they get the next time after it. The largest integer becomes an open end.
         if common.is_integer():
             return nw.when(rounded < 2**63 - 1).then(rounded) + 1
-        return rounded.dt.offset_by("1d" if common == nw.Date else f"1{common.time_unit}")
+        return rounded.dt.offset_by("1d" if dtype == nw.Date else f"1{common.time_unit}")
     if getattr(dtype, "time_unit", None) == "ns" and common.time_unit != "ns":
         return nw.when(rounded.cast(dtype) < bound).then(rounded.dt.offset_by("1us")).otherwise(rounded)
     return rounded

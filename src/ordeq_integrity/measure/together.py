@@ -15,7 +15,7 @@ from ordeq_integrity.measure import remembered_files, repair, tables
 from ordeq_integrity.measure.findings import Findings, findings_of, joint_share
 from ordeq_integrity.measure.frame import INTERNAL, Frame, numbered_names, with_converted
 from ordeq_integrity.measure.key_sides import MOST_KEYS_MOVED, Parent
-from ordeq_integrity.measure.match import Match, Scan, flag_all
+from ordeq_integrity.measure.match import Match, Scan, flag_all, scan_child
 from ordeq_integrity.measure.scanning import bind
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.tables import adapter_of
@@ -87,7 +87,7 @@ def _measure_child(matches: Sequence[Match], faults: Faults[Check]) -> dict[Chec
 def _scan(matches: Sequence[Match], faults: Faults[Check]) -> dict[Match, Scan]:
     first = matches[0]
     with faults.of(first.check) if len(matches) == 1 else ignoring_errors(), reading_table(first.child.name):
-        scanned = remembered_files.scan(matches) if first.child.files else first.executor.scan(matches)
+        scanned = remembered_files.scan(matches) if first.child.files else scan_child(matches)
         return dict(zip(matches, scanned, strict=True))
     # Retry each check alone. The error may belong to only one of them, such as a parent that cannot be read.
     scans: dict[Match, Scan] = {}

@@ -22,6 +22,7 @@ from ordeq_integrity.errors import (
 from ordeq_integrity.evaluate import Outcome, evaluate
 from ordeq_integrity.identity.ordeq_private import AnyIO, is_in_memory
 from ordeq_integrity.identity.partition import Partition
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.check_ios import OwnOutput, load_source, load_with_files, origin_of
 from ordeq_integrity.pipeline.launch import Launch
@@ -276,7 +277,7 @@ class Guard:
             return None
         if not variant and (options := self._plan.row_options.get(planned.child)):
             rule = replace(rule, **options)
-        own = self._plan.own_outputs.get(declared.name)
+        own, mode = self._plan.own_outputs.get(declared.name), StoredTable(planned.child.io).mode
         check = Check(
             rule,
             sources[planned.child],
@@ -284,6 +285,8 @@ class Guard:
             declared,
             origins=[origins[each] for each in (planned.child, *planned.parents)],
             saves_orphans=not own,
+            # With no nodes, as in `check --checks`, the child is all that has been appended or merged.
+            is_of_stored_rows=not self._plan.selection.as_written and mode in ("append", "merge"),
             orphans_path=own.location if own else None,
             parents_own_check=self._check_on(planned.parents[0]) if rule.on_orphans == "unknown" else None,
         )

@@ -1,4 +1,4 @@
-"""The public functions `run` and `plan`, and the function that replaces `ordeq.run` under `ordeq-integrity run`."""
+"""The public functions `run` and `plan`, which validate a run and start it, and our replacement for `ordeq.run`."""
 
 import pkgutil
 import sys
@@ -10,7 +10,7 @@ from typing import Any, Literal, TypedDict, Unpack
 import ordeq
 from ordeq import NodeHook, Output, RunHook
 
-from ordeq_integrity.declare.foreign_key import module_name
+from ordeq_integrity.declare.foreign_key import ForeignKey, module_name
 from ordeq_integrity.declare.rule import no_such_option
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.ordeq_private import AnyIO, AnyNode, plain_run, set_name
@@ -137,7 +137,9 @@ def _settings(
         history, partition = history and launch.history, launch.partition if partition is None else partition
         safe += launch.safe_to_rerun
     names = {
-        each if isinstance(each, str) else getattr(getattr(each, "func", each), "__name__", "") for each in runnables
+        each if isinstance(each, str) else getattr(getattr(each, "func", each), "__name__", "")
+        for each in runnables
+        if not isinstance(each, ForeignKey)
     }
     return RunSettings(folder, history, partition_from(partition), launch, some(sorted(names), len(names)), safe)
 
@@ -156,7 +158,9 @@ def _plan(
         selection = select(runnables, checks, lambda: stored_foreign_keys(settings.folder), **options)
         # Under `ordeq-integrity run`, the command itself requires that at least one run in the program is checked.
         if not (selection.checks or selection.check_nodes or selection.restrictions or allow_unchecked or launch):
-            raise DeclarationError(unchecked([result.name for result in selection.unevaluated], "allow_unchecked=True"))
+            raise DeclarationError(
+                unchecked_message([result.name for result in selection.unevaluated], "allow_unchecked=True")
+            )
         rows = row_options(selection.checks)
         if selection.graph.saves:
             _refuse_unsafe_backlog(selection.checks, settings.folder, settings.partition)
@@ -181,7 +185,7 @@ def record_refusal(settings: RunSettings, error: BaseException | str) -> None:
     settings.alert(refused, folder)
 
 
-def unchecked(declared: Sequence[str], option: str) -> str:
+def unchecked_message(declared: Sequence[str], option: str) -> str:
     found = (
         f"no check applies, as no node here uses the child of {', '.join(declared[:5])}"
         if declared

@@ -1,1 +1,1 @@
-"""Formats runs and totals as text, JUnit XML or an HTML report."""
+"""Presents runs and totals: as text, JUnit XML, an HTML report or alerts."""

@@ -6,7 +6,7 @@ from typing import Self
 from unicodedata import category
 
 from ordeq_integrity.errors import DeclarationError, IntegrityError
-from ordeq_integrity.result.fields import ResultFields
+from ordeq_integrity.result.fields import Child, ResultFields
 from ordeq_integrity.result.message import describe, details, orphan_amount
 from ordeq_integrity.text import cause_of, counted, printable
 
@@ -17,7 +17,7 @@ _COLOURS = {"fail": "#d9480f", "error": "#ae4ec9", "warn": "#a87b00", "pass": "#
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result(ResultFields):
+class Result(ResultFields[Child]):
     """What one check found.
 
     >>> result = check(orders, products, on="product_id")
@@ -58,6 +58,7 @@ def summary(result: ResultFields) -> str:
         _if_any(result.parents_below_min, "parent", " with too few children"),
         _if_any(result.parents_above_max, "parent", " with too many children"),
         f"no row checked: {result.no_rows_because}" if result.no_rows_because else rows,
+        _if_any(result.where_null_count, "row", " for which where is null"),
         _if_any(result.pending_count, "row", " pending"),
         _if_any(result.known_count, "row", " with known keys"),
         _if_any(result.replayed_count, "row", " replayed"),

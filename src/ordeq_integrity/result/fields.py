@@ -6,18 +6,33 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict
 
 import msgspec
 
 from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.identity.partition import partition_from_text
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    # Only type checkers need the default, which lets a bare `Result` stand for `Result[Any]`.
+    Child = TypeVar("Child", default=Any)
+else:
+    from typing import TypeVar
+
+    Child = TypeVar("Child")
+
+_NO_TABLE: Any = None
+
 Status = Literal["pass", "warn", "fail", "error", "skipped"]
 # One value of a key: each of its columns, with that column's value.
 Key = dict[str, Any]
 # A local file, or a URL.
 Location = Path | str
+
+# The most keys in each of a result's samples.
+SAMPLE_SIZE = 10
 
 # Values of the `_reason` column.
 NO_SUCH_KEY = "no such key"
@@ -58,7 +73,7 @@ class OwedItem(TypedDict):
 
 # The methods are generated for `Result` only, because generating them twice slows the start of every program.
 @dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
-class ResultFields(Declaration):
+class ResultFields(Declaration, Generic[Child]):
     """The data of a `Result`. It is a separate class so that `Result` can import the modules that format it."""
 
     # -- The tables
@@ -86,6 +101,8 @@ class ResultFields(Declaration):
     # True if these are the rows that an output has stored, and not only this run's batch.
     checked_stored_rows: bool = False
     null_count: int = 0
+    # The rows that were left out because `where` gave null for them.
+    where_null_count: int = 0
     orphan_count: int = 0
     orphan_key_count: int = 0
     orphan_percent: float = 0.0
@@ -140,8 +157,9 @@ class ResultFields(Declaration):
     # -- The rows
     orphans_path: Location | None = None
     other_paths: list[Location] = field(default_factory=list)
-    orphans: Any = field(default=None, repr=False, compare=False)
-    repaired_child: Any = field(default=None, repr=False, compare=False)
+    # Tables of the same kind as the child. They are None after an error, and in a stored result.
+    orphans: Child = field(default=_NO_TABLE, repr=False, compare=False)
+    repaired_child: Child = field(default=_NO_TABLE, repr=False, compare=False)
     repaired_parent: Any = field(default=None, repr=False, compare=False)
 
     @classmethod

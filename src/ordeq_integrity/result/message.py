@@ -110,11 +110,16 @@ def _orphans(result: ResultFields, key_text: KeyFormatter) -> Iterator[str]:
     elif not result.orphan_count:
         orphans = "new orphans" if result.known_count else "orphans"
         yield f"{counted(result.total_child_rows, 'row')} checked, no {orphans}{allowed_nulls}"
+    if count := result.where_null_count:
+        yield (
+            f"{counted(count, 'row')} not checked, because where gives null, not true or false. Fill in the column, or "
+            "test it with IS NULL in where"
+        )
     if unmatched:
         yield f"{_share(unmatched, result)} no parent{'' if null_keys else orphan_amount(result)}{limit}{allowed_nulls}"
         yield from _orphan_keys(result, key_text)
     if null_keys:
-        yield f"{_share(null_keys, result)} a null key, and would drop out of a join{'' if unmatched else limit}"
+        yield f"{_share(null_keys, result)} a null key, and would drop out of an inner join{'' if unmatched else limit}"
         if result.status == "fail":
             yield f"if the key is optional, set {_option('nulls', 'allow')}"
             yield "if those rows are never joined, like deletes in a change feed, exclude them with where= (--where)"
@@ -186,7 +191,7 @@ def _consequences(result: ResultFields, only_checked: bool) -> Iterator[str]:
         yield f"{counted(sum(result.reasons.values()), 'row')} {done}"
     elif not repairs and result.status == "fail" and result.max_orphan_count == 0 and has_unmatched_rows:
         remedy = "Fix the check that set their parents aside" if SET_ASIDE in result.reasons else "Add or fix the keys"
-        yield f"a join would drop those rows. {remedy}, or allow them with max_orphan_count, on_orphans or known"
+        yield f"an inner join would drop those rows. {remedy}, or allow them with max_orphan_count, on_orphans or known"
 
 
 def _changes(result: ResultFields) -> Iterator[str]:

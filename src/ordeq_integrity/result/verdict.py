@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from ordeq_integrity.declare.rule import Rule
 from ordeq_integrity.result import Result
-from ordeq_integrity.result.fields import KNOWN, PENDING, Key, OwedItem, Status
+from ordeq_integrity.result.fields import KNOWN, PENDING, SAMPLE_SIZE, Key, OwedItem, Status
 from ordeq_integrity.text import counted
 
 if TYPE_CHECKING:
     from ordeq_integrity.measure.findings import Findings
     from ordeq_integrity.measure.key_counts import KeyCounts
 
-SAMPLE_SIZE = 10
 # Without a limit, this many rows may always be repaired or pending, unless the parent is empty.
 FEW_ROWS = 10
 
@@ -48,6 +47,7 @@ def judge(found: Findings) -> Result:
         "total_child_rows": found.rows,
         "rows_scanned": found.rows_scanned,
         "null_count": found.nulls,
+        "where_null_count": found.where_nulls,
         "reasons": dict(found.reasons),
         "orphan_count": orphans,
         "orphan_key_count": found.keys.distinct,
@@ -70,9 +70,11 @@ def judge(found: Findings) -> Result:
         "no_rows_because": None if found.rows else _why_no_rows(found),
         "takes_every_row": _has_empty_parent(found),
         "takes_most_rows": _takes_most_rows(rule, found),
-        "hints": list(found.hints),
+        "hints": [*found.hints, *found.duplicates.hints],
         "orphans": found.orphans,
     }
+    if check.is_of_stored_rows and rule.repairs and orphans:
+        facts["hints"].insert(0, f"these are the stored rows of {check.declared.child}, which cannot be repaired")
     result = replace(check.unevaluated(), **facts)
     return replace(result, status=_status(rule, result))
 
@@ -138,6 +140,7 @@ def _status(rule: Rule, result: Result) -> Status:
     duplicates = rule.duplicate_parents if result.duplicate_parent_keys else "allow"
     if (
         exceeds_limit(rule, result.orphan_count, result.total_child_rows)
+        or (result.checked_stored_rows and rule.repairs and result.orphan_count)
         or result.takes_every_row
         or result.takes_most_rows
         or result.overdue_count
@@ -149,7 +152,8 @@ def _status(rule: Rule, result: Result) -> Status:
     ):
         return "fail"
     let_through = result.backlog_count or result.pending_count or (result.orphan_count and rule.on_orphans != "fail")
-    return "warn" if let_through or duplicates == "warn" or result.no_rows_because else "pass"
+    not_looked_at = result.no_rows_because or result.where_null_count
+    return "warn" if let_through or not_looked_at or duplicates == "warn" else "pass"
 
 
 def _why_no_rows(found: Findings) -> str:

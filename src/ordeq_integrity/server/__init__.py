@@ -1,1 +1,1 @@
-"""The referential checks HTTP API. It needs the extra `server`, and nothing else in the package imports it."""
+"""The referential checks HTTP API. It needs the extra `server`, so only the command `serve` imports it."""

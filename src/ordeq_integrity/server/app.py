@@ -12,8 +12,9 @@ from fastapi import APIRouter, FastAPI, Query, Request, Response
 from ordeq_integrity.pipeline.planning.user_modules import Catalog
 from ordeq_integrity.server import execution, schemas
 from ordeq_integrity.server.asset import Asset
-from ordeq_integrity.server.errors import ApiError, AuthMiddleware, handle_errors
+from ordeq_integrity.server.errors import ApiError, handle_errors
 from ordeq_integrity.server.execution import scheduling
+from ordeq_integrity.server.middleware import AuthMiddleware
 from ordeq_integrity.server.schemas import One, Page, respond
 from ordeq_integrity.store.api_keys import list_keys
 from ordeq_integrity.store.folder import ResultsFolder

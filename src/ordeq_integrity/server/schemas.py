@@ -30,8 +30,8 @@ class CheckOptions(BaseModel):
     max_orphan_percent: Annotated[float, Field(ge=0, le=100)] | None = None
     min_child_count: Count | None = None
     max_child_count: Count | None = None
-    nulls: Nulls = "allow"
-    duplicate_parents: DuplicateParents = "warn"
+    nulls: Nulls = "fail"
+    duplicate_parents: DuplicateParents = "fail"
 
 
 class NewCheck(CheckOptions):

@@ -196,7 +196,7 @@ class Bucket:
         return content != cached.content and bool(self._update_cache(name, self.swap(name, cached, content)))
 
     def lease(self, name: str) -> AbstractContextManager[Lease]:
-        return holding(self, name, wait_seconds=0)
+        return _holding_lease(self, name, wait_seconds=0)
 
     def polars_options(self) -> dict[str, Any]:
         return polars_options(self._url)
@@ -252,7 +252,7 @@ class Bucket:
         with ExitStack() as exits:
             try:
                 if write:
-                    exits.enter_context(holding(self, f"{name}.lock", _WAIT_SECONDS))
+                    exits.enter_context(_holding_lease(self, f"{name}.lock", _WAIT_SECONDS))
             except LeaseTakenError:
                 raise StoreError(f"other runs kept it locked for {_WAIT_SECONDS} seconds") from None
             before = self.fetch(name)
@@ -278,10 +278,10 @@ class _Sink(io.RawIOBase):
 
 
 @contextmanager
-def holding(bucket: Bucket, name: str, wait_seconds: float) -> Iterator[Lease]:
+def _holding_lease(bucket: Bucket, name: str, wait_seconds: float) -> Iterator[Lease]:
     """Take the lease, and keep renewing it. Raise `LeaseTakenError` if its holder renews it after `wait_seconds`."""
     started = time.monotonic()
-    taken = _take(bucket, name, wait_seconds)
+    taken = _take_lease(bucket, name, wait_seconds)
     lease, ended = _BucketLease(bucket, name, taken, started), threading.Event()
 
     def beat() -> None:
@@ -305,7 +305,7 @@ def pause(tries: int) -> None:
     time.sleep(_JITTER.uniform(0, min(1, 0.05 * 1.5 ** min(tries, 10))))
 
 
-def _take(bucket: Bucket, name: str, wait_seconds: float) -> ObjectVersion:
+def _take_lease(bucket: Bucket, name: str, wait_seconds: float) -> ObjectVersion:
     seen, tries = bucket.fetch(name), 0
     started = changed = asked = time.monotonic()
     while True:

@@ -111,7 +111,7 @@ def _load_into_memory(folder: ResultsFolder, waiting: list[str]) -> sqlite3.Conn
             _migrate(_cache.database)
         # If the merge fails, this makes the next reader load the history again.
         _cache.source = None
-        if merge(folder, _cache.database, waiting):
+        if _merge_files(folder, _cache.database, waiting):
             _cache.source, _cache.new_files = source, set(waiting)
             return _cache.database
         # Another reader has just merged some of these files into the stored history, and deleted them.
@@ -125,11 +125,11 @@ def writing(folder: ResultsFolder) -> Iterator[sqlite3.Connection]:
         if has_moved_tables(database):
             raise ValueError("it is older than the rest of the folder; move it away")
         waiting = waiting_files(folder)
-        merge(folder, database, waiting)
+        _merge_files(folder, database, waiting)
         merged = _forget_deleted(database, waiting)
         yield database
     with _history_errors(folder, "written"):
-        delete(folder, merged)
+        _delete_merged_files(folder, merged)
 
 
 def merge_new_results(folder: ResultsFolder) -> None:
@@ -209,7 +209,7 @@ class _Batch:
     entries: list[_NewResult]
 
 
-def add(folder: ResultsFolder, results: Sequence[Result]) -> None:
+def add_new_results(folder: ResultsFolder, results: Sequence[Result]) -> None:
     entries = [
         _NewResult(
             name=result.name,
@@ -231,7 +231,7 @@ def waiting_files(folder: ResultsFolder) -> list[str]:
     return [name for name in names if name.endswith(".json") and (folder.location, name) not in _damaged]
 
 
-def merge(folder: ResultsFolder, database: sqlite3.Connection, names: Sequence[str]) -> bool:
+def _merge_files(folder: ResultsFolder, database: sqlite3.Connection, names: Sequence[str]) -> bool:
     """Add the results of those files that the database does not have yet. Return False if a file has disappeared."""
     merged = {row[0] for row in database.execute("SELECT name FROM merged_files")}
     unmerged, is_complete = [name for name in names if name not in merged], True
@@ -282,5 +282,5 @@ def _forget_deleted(database: sqlite3.Connection, names: Sequence[str]) -> list[
     return [row[0] for row in database.execute("SELECT name FROM merged_files")]
 
 
-def delete(folder: ResultsFolder, names: Sequence[str]) -> None:
+def _delete_merged_files(folder: ResultsFolder, names: Sequence[str]) -> None:
     folder.files.delete_files([f"{NEW_RESULTS}/{name}" for name in names])

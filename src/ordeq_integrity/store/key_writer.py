@@ -16,7 +16,7 @@ from ordeq_integrity.errors import ignoring_errors, on_error
 from ordeq_integrity.measure.key_counts import MOST_KEYS_KEPT, ROWS
 from ordeq_integrity.measure.missing_keys import encode_keys, missing_today
 from ordeq_integrity.result import Result
-from ordeq_integrity.result.fields import Key
+from ordeq_integrity.result.fields import SAMPLE_SIZE, Key
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.key_table import (
     KeyHistory,
@@ -32,7 +32,6 @@ from ordeq_integrity.text import cause_of
 if TYPE_CHECKING:
     from ordeq_integrity.measure.findings import Findings
 
-_SAMPLE_SIZE = 10
 
 logger = logging.getLogger("ordeq_integrity")
 
@@ -188,4 +187,4 @@ def _compare_keys(
 
 
 def _sample(result: Result, keys: list[str]) -> list[Key]:
-    return [dict(zip(result.on, json.loads(key), strict=True)) for key in keys[:_SAMPLE_SIZE]]
+    return [dict(zip(result.on, json.loads(key), strict=True)) for key in keys[:SAMPLE_SIZE]]

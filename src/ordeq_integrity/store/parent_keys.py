@@ -16,11 +16,11 @@ from typing import Literal
 import polars as pl
 
 from ordeq_integrity.errors import ignoring_errors
-from ordeq_integrity.measure.clean_files import CleanFile, CleanRows, without
+from ordeq_integrity.measure.clean_files import CleanFile, CleanRows, keys_not_in
 from ordeq_integrity.store.folder import CLEAN_FILES, PARENT_KEYS, ResultsFolder, digest
 
 # Raise this when the format changes, or what counts as an orphan. Older files then count as missing.
-_VERSION = 1
+_VERSION = 2
 _CHECKSUM_BYTES = 4
 
 
@@ -66,7 +66,7 @@ class ParentKeys:
             if (remembered := self._keys_in(content)) is None or content is None:
                 lost = None
                 return b""
-            lost, new = without(remembered, keys), without(keys, remembered)
+            lost, new = keys_not_in(remembered, keys), keys_not_in(keys, remembered)
             return self._with_keys(remembered, new) if new.height else content
 
         self.folder.files.update(self._file, change)
@@ -79,7 +79,7 @@ class ParentKeys:
             if (remembered := self._keys_in(content)) is None:
                 return self._with_keys(keys)
             # A simultaneous run may have added keys.
-            others = without(remembered, keys if lost is None else pl.concat([keys, lost], how="diagonal"))
+            others = keys_not_in(remembered, keys if lost is None else pl.concat([keys, lost], how="diagonal"))
             return self._with_keys(keys, others) if others.height else self._with_keys(keys)
 
         self.folder.files.update(self._file, change)

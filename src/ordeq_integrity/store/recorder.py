@@ -258,7 +258,7 @@ class Recorder:
         if self.keeps_history and results:
             try:
                 upgrade(self.folder)
-                database.add(self.folder, results)
+                database.add_new_results(self.folder, results)
             except OSError as error:
                 logger.warning("This run was not recorded in the history: %s", error)
 

@@ -31,7 +31,7 @@ class Definition:
     max_orphan_percent: float | None = None
     min_child_count: int | None = None
     max_child_count: int | None = None
-    # These defaults follow AnomalyArmor, and are less strict than in Python.
+    # A stored check may lack these two fields. The defaults are what applied to it.
     nulls: Nulls = "allow"
     duplicate_parents: DuplicateParents = "warn"
 

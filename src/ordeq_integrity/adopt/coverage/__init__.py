@@ -1,7 +1,7 @@
 """Finds the joins in a pipeline's source code, and the checks that guard them. No node is run.
 
 `pipeline` finds the nodes. `python` and `engines` read their code, and record how each frame is made (`lineage`).
-`judging` compares each join with the checks, and `survey` lists the results.
+`judging` compares each join with the checks.
 """
 
 import ast

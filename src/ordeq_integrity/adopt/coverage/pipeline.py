@@ -18,7 +18,7 @@ from ordeq_integrity.identity import ordeq_private
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.pipeline.planning.graph import modules_in, nodes_in
 from ordeq_integrity.pipeline.planning.same_data import SameData, load_alike
-from ordeq_integrity.pipeline.planning.user_modules import Variables, collect, import_named
+from ordeq_integrity.pipeline.planning.user_modules import Variables, find_checks, import_named
 
 _ROW_LIMITS = {"PolarsEagerCSV": "n_rows", "PolarsEagerParquet": "n_rows", "PandasCSV": "nrows", "PandasExcel": "nrows"}
 
@@ -30,7 +30,7 @@ class Pipeline:
                 named = [import_named(name) for name in modules]
                 # Each comes after the nodes that make its inputs.
                 self.nodes = _in_order(nodes_in(named))
-                self.foreign_keys = list(collect(named, checks).foreign_keys)
+                self.foreign_keys = list(find_checks(named, checks).foreign_keys)
                 found = modules_in(named)
             except SystemExit:
                 _refuse_to_run()

@@ -37,7 +37,7 @@ def find_keys(
 ) -> list[Proposal | LeftOut]:
     """Return the keys proposed for `place`, which is a path or a module, and everything that was left out."""
     path = Path(place)
-    if path.exists() and not _is_code(place):
+    if path.exists() and not is_code(place):
         tables = tables_at(path, null, header)
     elif path.suffix == ".py" or not all(part.isidentifier() for part in place.split(".")):
         raise DeclarationError(f"{place} is neither a folder, a zip or SQLite file, nor a module name")
@@ -55,10 +55,10 @@ def find_keys(
     return list(stated.resolve_keys(stated.keys_in(source), tables, f"stated in {source}"))
 
 
-def _is_code(place: str) -> bool:
+def is_code(place: str) -> bool:
     """Return True if the path means Python code. For a package's folder, `data` means code and `data/` means files."""
     path = Path(place)
-    if place.isidentifier() and any(path.glob("*.py")):
+    if not place.endswith(("/", ".")) and any(path.glob("*.py")):
         return (path / "__init__.py").exists() or not tables_in(path)
     return path.suffix == ".py"
 

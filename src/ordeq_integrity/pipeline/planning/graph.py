@@ -1,6 +1,7 @@
 """The user's nodes in the order in which Ordeq would run them, and which of them read and write each table."""
 
 import inspect
+import logging
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from typing import Any
 
 from ordeq import Node, RunHook, View
 
+from ordeq_integrity.declare.foreign_key import ForeignKey
 from ordeq_integrity.identity.ordeq_private import AnyIO, AnyNode, is_in_memory, plain_run, resource_of
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.pipeline.planning.same_data import SameData, is_stored
@@ -183,14 +185,39 @@ class _Capture(RunHook):
 
 
 def resolve(runnables: Sequence[Any], **options: Any) -> Any:
-    """Return the graph that `ordeq.run` would pass to its hooks, after naming, filtering and the swaps of `io=`."""
+    """Return the graph that `ordeq.run` would pass to its hooks, after naming, filtering and the swaps of `io=`.
+
+    The foreign keys are left out, because the guard evaluates them.
+    """
+    has_keys = any(isinstance(each, ForeignKey) for each in _objects_in(runnables))
     with _one_parameter_an_input(nodes_in(runnables)):
         try:
+            if has_keys:
+                return _captured_without(lambda node: isinstance(node, ForeignKey), runnables, options)
             return _captured(runnables, options)
         except CycleError:
             # Ordeq cannot order a check node that needs a reader of its table. `select` adds check nodes back.
-            wanted = options.get("node_filter") or (lambda node: True)
-            return _captured(runnables, options | {"node_filter": lambda node: not node.checks and wanted(node)})
+            return _captured_without(lambda node: bool(node.checks), runnables, options)
+
+
+def _captured_without(
+    is_left_out: Callable[[AnyNode], bool], runnables: Sequence[Any], options: Mapping[str, Any]
+) -> Any:
+    given = options.get("node_filter")
+
+    def is_wanted(node: AnyNode) -> bool:
+        return not is_left_out(node) and (given is None or given(node))
+
+    def is_logged(record: logging.LogRecord) -> bool:
+        """Ordeq warns that filters are a preview, which concerns only a user who gave one."""
+        return given is not None or "Node filters" not in record.getMessage()
+
+    previews = logging.getLogger("ordeq.preview")
+    previews.addFilter(is_logged)
+    try:
+        return _captured(runnables, {**options, "node_filter": is_wanted})
+    finally:
+        previews.removeFilter(is_logged)
 
 
 def _captured(runnables: Sequence[Any], options: Mapping[str, Any]) -> Any:
@@ -220,15 +247,29 @@ def modules_in(runnables: Sequence[Any]) -> list[ModuleType]:
     return found
 
 
+def _named(runnables: Sequence[Any]) -> list[Any]:
+    return [pkgutil.resolve_name(each) if isinstance(each, str) and ":" in each else each for each in runnables]
+
+
+def _objects_in(runnables: Sequence[Any]) -> list[Any]:
+    return [*_named(runnables), *(each for module in modules_in(runnables) for each in vars(module).values())]
+
+
+def _own_nodes(objects: Iterable[Any]) -> list[AnyNode]:
+    return [each for each in objects if isinstance(each, Node) and not isinstance(each, ForeignKey)]
+
+
 def nodes_named(runnables: Sequence[Any]) -> list[AnyNode]:
-    named = [pkgutil.resolve_name(each) if isinstance(each, str) and ":" in each else each for each in runnables]
-    return [each for each in named if isinstance(each, Node)]
+    return _own_nodes(_named(runnables))
+
+
+def keys_named(runnables: Sequence[Any]) -> list[ForeignKey]:
+    return [each for each in _named(runnables) if isinstance(each, ForeignKey)]
 
 
 def nodes_in(runnables: Sequence[Any]) -> list[AnyNode]:
-    """Return the runnables' nodes and their views, as the user wrote them."""
-    in_modules = [each for module in modules_in(runnables) for each in vars(module).values() if isinstance(each, Node)]
-    return with_views([*nodes_named(runnables), *in_modules])
+    """Return the runnables' nodes and their views, as the user wrote them. Foreign keys are left out."""
+    return with_views(_own_nodes(_objects_in(runnables)))
 
 
 def with_views(nodes: Iterable[AnyNode]) -> list[AnyNode]:

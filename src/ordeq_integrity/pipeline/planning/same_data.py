@@ -17,12 +17,12 @@ from typing import Any, TypeGuard, cast
 
 from ordeq import Input, Output
 
+from ordeq_integrity.files.paths import WILDCARD
 from ordeq_integrity.identity import ordeq_private
 from ordeq_integrity.identity.locations import SPARK, UNKNOWN, TableLocation, normal_address
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.stored_table import StoredTable
 
-_WILDCARD = re.compile(r"[*?]|\[.+?\]")
 _FILE_SUFFIX = re.compile(r"\.[A-Za-z]\w*$")
 
 
@@ -245,7 +245,7 @@ def _patterns_overlap(one: str, other: str) -> bool:
 
 @lru_cache(maxsize=65_536)
 def _fixed_parts(name: str) -> list[str]:
-    return _WILDCARD.split(name)
+    return WILDCARD.split(name)
 
 
 def _wildcard_enters_a_file(one: str, other: str) -> bool:
@@ -253,7 +253,7 @@ def _wildcard_enters_a_file(one: str, other: str) -> bool:
     short, long = sorted((one.split("/"), other.split("/")), key=len)
     if "**" in (*short, *long):
         return _is_file(one) and _is_file(other) and not _patterns_overlap(short[-1], long[-1])
-    return len(short) < len(long) and bool(_WILDCARD.search(long[len(short) - 1])) and _is_file("/".join(short))
+    return len(short) < len(long) and bool(WILDCARD.search(long[len(short) - 1])) and _is_file("/".join(short))
 
 
 def _is_file(path: str) -> bool:
@@ -274,7 +274,7 @@ def _names_overlap(one: TableLocation, other: TableLocation) -> bool:
     wanted = outer.table[-1:] or [value for _, value in outer.selectors]
     found = "/".join([*below, *inner.table])
     return (
-        not (wanted and found) or bool(_WILDCARD.search(found)) or any(_plain(each) in _plain(found) for each in wanted)
+        not (wanted and found) or bool(WILDCARD.search(found)) or any(_plain(each) in _plain(found) for each in wanted)
     )
 
 

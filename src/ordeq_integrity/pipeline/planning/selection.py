@@ -20,7 +20,7 @@ from ordeq_integrity.pipeline.planning.graph import Graph, Step, nodes_in, resol
 from ordeq_integrity.pipeline.planning.same_data import SameData, point_alike
 from ordeq_integrity.pipeline.planning.schedule import Stage, schedule
 from ordeq_integrity.pipeline.planning.tables import PlannedCheck, TableFinder, unprotected
-from ordeq_integrity.pipeline.planning.user_modules import Variables, collect, declarations_of
+from ordeq_integrity.pipeline.planning.user_modules import Variables, declarations_of, find_checks
 from ordeq_integrity.result import Result
 
 _NOT_REACHED = "not evaluated: the run stopped before its tables were ready"
@@ -99,7 +99,7 @@ def select(
         raise DeclarationError(f"save must be 'all', 'sinks' or 'none', not {save!r}")
     ordeq_graph = resolve(runnables, io=io, node_filter=node_filter, context=context)
     # Stored checks come last, because they apply only to the catalogs that have been imported.
-    collected, stored = collect(runnables, checks), stored_keys()
+    collected, stored = find_checks(runnables, checks), stored_keys()
     keys, check_nodes = [*collected.foreign_keys, *stored], list(collected.check_nodes.values())
     declared = [table for key in keys for table in (key.child, *key.parents)]
     steps = _Steps(

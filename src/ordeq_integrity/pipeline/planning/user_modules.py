@@ -1,6 +1,7 @@
 """Searches the user's modules for a run's checks, a catalog's tables, and the variables that name them."""
 
 import ast
+import glob
 import linecache
 import re
 import sys
@@ -17,11 +18,11 @@ from typing import Any, NamedTuple
 from ordeq import Input, Node, View
 
 from ordeq_integrity.declare.declaration import Declaration, declaration_of
-from ordeq_integrity.declare.foreign_key import ForeignKey
+from ordeq_integrity.declare.foreign_key import ForeignKey, mark_as_used, refuse_discarded_keys
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.ordeq_private import AnyNode
 from ordeq_integrity.identity.stored_table import StoredTable
-from ordeq_integrity.pipeline.planning.graph import modules_in, nodes_named
+from ordeq_integrity.pipeline.planning.graph import keys_named, modules_in, nodes_named
 from ordeq_integrity.pipeline.planning.same_data import point_alike
 from ordeq_integrity.store.database import HistoryError
 from ordeq_integrity.store.folder import STORED_CHECKS_MARKER, DamagedFileError, ResultsFolder
@@ -30,6 +31,8 @@ from ordeq_integrity.store.stored_checks import StoredCheck, active_checks
 
 CHECKS = "checks"
 _DEEPEST_NESTING = 4
+# Python's own globals, and those in which IPython and the interpreter keep earlier results.
+_HIDDEN = re.compile(r"__.*|_\d*|_oh|Out")
 
 # Large packages that hold none of the user's variables. Searching them would take most of a small run's time.
 _LIBRARIES = {
@@ -62,10 +65,14 @@ class FoundChecks:
 
     def take_module(self, module: ModuleType) -> bool:
         self.modules.append(module)
-        return sum(self.take(value) for name, value in vars(module).items() if not name.startswith("__")) > 0
+        return sum(self.take(value) for name, value in vars(module).items() if not _HIDDEN.fullmatch(name)) > 0
+
+    def search_for_keys(self, module: ModuleType) -> bool:
+        refuse_discarded_keys(vars(module))
+        return self.take_module(module)
 
 
-def collect(runnables: Sequence[Any], checks: Any) -> FoundChecks:
+def find_checks(runnables: Sequence[Any], checks: Any) -> FoundChecks:
     collected = FoundChecks()
     modules, nodes = modules_in(runnables), nodes_named(runnables)
     if checks is None:
@@ -73,14 +80,15 @@ def collect(runnables: Sequence[Any], checks: Any) -> FoundChecks:
         own = list(dict.fromkeys([*modules, *homes]))
         beside = modules_in(sorted({name for module in own for name in _beside(module)}))
         for module in [*own, *beside]:
-            collected.take_module(module)
+            collected.search_for_keys(module)
     else:
         # `checks=` replaces only the foreign keys. The pipeline's own check nodes still run, even under a filter.
         for module in modules:
             collected.take_module(module)
         collected.foreign_keys.clear()
         _take_given(collected, checks)
-    collected.take(nodes)
+    collected.take([*nodes, *keys_named(runnables)])
+    mark_as_used(list(collected.foreign_keys))
     return collected
 
 
@@ -88,7 +96,7 @@ def _take_given(collected: FoundChecks, given: Any) -> None:
     if isinstance(given, str):
         _take_given(collected, resolve_name(given) if ":" in given else import_named(given))
     elif isinstance(given, ModuleType):
-        if not sum(collected.take_module(module) for module in modules_in([given])):
+        if not sum(collected.search_for_keys(module) for module in modules_in([given])):
             raise DeclarationError(f"no checks found in the module {given.__name__}")
     elif isinstance(given, list | tuple | set | frozenset | Mapping):
         for each in given.values() if isinstance(given, Mapping) else given:
@@ -106,7 +114,10 @@ def import_named(name: str) -> ModuleType:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
         dotted = name.removesuffix(".py").strip("/").replace("/", ".")
+        dotted = dotted.removeprefix("src.")
         advice = "" if dotted == name else f"; name it as in an import: {dotted}"
+        if any(Path("src").glob(f"{glob.escape(dotted.partition('.')[0])}*")):
+            advice += ". It is in src/, so install the project, or set PYTHONPATH=src"
         raise DeclarationError(f"there is no module named {name}{advice}") from None
 
 
@@ -150,7 +161,11 @@ class Variables:
             names = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
             if wanted.isdisjoint(map(id, list(names.values()))):
                 continue
-            held = {name: value for name, value in list(names.items()) if id(value) in wanted and name.strip("_")}
+            held = {
+                name: value
+                for name, value in list(names.items())
+                if id(value) in wanted and not _HIDDEN.fullmatch(name)
+            }
             in_loops = _assigned_in_loops("".join(linecache.getlines(names.get("__file__") or "", names)))
             for name in (name for name in held if name not in in_loops):
                 self._found.setdefault(id(held[name]), Variable(names.get("__name__", ""), name))
@@ -191,7 +206,7 @@ def declarations_of(
         declarations[key] = declared = replace(
             declared,
             name=key.name or (variable.name if variable else declared.name),
-            module=None if key in stored else key.declared_in,
+            module=None if key in stored else key.module,
             catalog=stored.get(key) or (home.module if home else None),
             stored=key in stored,
         )

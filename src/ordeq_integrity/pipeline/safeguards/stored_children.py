@@ -13,7 +13,7 @@ from ordeq_integrity.errors import DeclarationError, Faults, ignoring_errors, on
 from ordeq_integrity.evaluate import Outcome
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.stored_table import StoredTable
-from ordeq_integrity.measure.clean_files import rule_signature, without
+from ordeq_integrity.measure.clean_files import keys_not_in, rule_signature
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.planning.graph import Graph
 from ordeq_integrity.pipeline.planning.same_data import point_alike
@@ -240,11 +240,15 @@ class StoredChild:
 
 
 class Restrictions(Safeguard):
+    def __init__(self, selection: Selection, recorder: Recorder, sources: Mapping[CheckedTable, Source]) -> None:
+        super().__init__(selection, recorder, sources)
+        self._saving: Mapping[AnyIO, Any] = {}
+
     def before_save(self, stage: Stage, saving: Mapping[AnyIO, Any], *, is_checked: bool) -> list[Result]:
-        passed = []
+        self._saving, passed = saving, []
         for restriction in (each for each in self.selection.restrictions if each.output in saving):
             declared = restriction.declared
-            if failure := _check_restriction(restriction, saving):
+            if failure := _check_restriction(restriction, saving, is_saved=False):
                 return self.recorder.store([failure])
             if not any(check.name == declared.name for check in self.selection.checks):
                 hint = f"{declared.parents[restriction.place]} drops no key that stored rows refer to"
@@ -252,19 +256,38 @@ class Restrictions(Safeguard):
                 self.recorder.record(passed[-1])
         return passed
 
+    def after_save(self, stage: Stage) -> list[Result]:
+        """A save may change keys: "007" in a CSV file loads as 7."""
+        saved, self._saving = self._saving, {}
+        for restriction in (each for each in self.selection.restrictions if each.output in saved):
+            if failure := _check_restriction(restriction, saved, is_saved=True):
+                return self.recorder.store([failure])
+        return []
 
-def _check_restriction(restriction: Restriction, saving: Mapping[AnyIO, Any]) -> Outcome | None:
-    """Return the result that stops a node's outputs from being saved, if there is one."""
-    if StoredTable(restriction.output).mode == "append":
+
+def _check_restriction(restriction: Restriction, saving: Mapping[AnyIO, Any], *, is_saved: bool) -> Outcome | None:
+    """Return the result that stops the run, if there is one."""
+    name, parent = restriction.declared.parents[restriction.place], restriction.parents[restriction.place]
+    if StoredTable(restriction.output).mode == "append" or is_absent(parent) or (is_saved and not reader_of(parent)):
         return None
     errors: list[Exception] = []
     with on_error(errors.append):
-        return _look_for_dropped_keys(restriction, saving)
-    doing = f"{restriction.declared.parents[restriction.place]} was not saved, as it may drop keys in use: "
+        returned = Source(name, saving[restriction.output])
+        if is_saved:
+            verb = "was saved, but as it is loaded again it lacks"
+            return _look_for_dropped_keys(restriction, returned, load_stored(name, parent), {}, verb)
+        stored = None
+        with ignoring_errors():
+            stored = load_stored(name, parent)
+        return _look_for_dropped_keys(restriction, stored, returned, saving, "was not saved, as it would drop")
+    doing = f"{name} {'was saved, but' if is_saved else 'was not saved, as'} it may drop keys in use: "
     return Outcome(with_error(Result.of(restriction.declared), errors[0], doing))
 
 
-def _look_for_dropped_keys(restriction: Restriction, saving: Mapping[AnyIO, Any]) -> Outcome | None:
+def _look_for_dropped_keys(
+    restriction: Restriction, old: Source | None, new: Source, saving: Mapping[AnyIO, Any], verb: str
+) -> Outcome | None:
+    """Find the child's rows that have a parent in `old`, if that is known, but not in `new`."""
     declared, place = restriction.declared, restriction.place
     # A pending row needs its key as much as an older one.
     at = restriction.key.at if restriction.key.valid_between else None
@@ -274,14 +297,10 @@ def _look_for_dropped_keys(restriction: Restriction, saving: Mapping[AnyIO, Any]
         replaced = (output for output in saving if point_alike(output, io) and StoredTable(output).mode == "overwrite")
         return Source(name, saving[output]) if (output := next(replaced, None)) else load_stored(name, io)
 
-    new = Source(declared.parents[place], saving[restriction.output])
-    old = old_keys = None
-    with ignoring_errors():
-        stored = load_stored(new.name, restriction.parents[place])
-        old, old_keys = stored, keys_of(rule, [stored])
-    if old_keys is not None:
+    old = old if old and old.has(rule.parent_parts) else None
+    if old and (old_keys := keys_of(rule, [old])) is not None:
         new_keys = keys_of(rule, [new])
-        if new_keys is not None and without(old_keys, new_keys).is_empty():
+        if new_keys is not None and keys_not_in(old_keys, new_keys).is_empty():
             return None
     if is_absent(restriction.child) and not any(point_alike(output, restriction.child) for output in saving):
         return None
@@ -299,7 +318,7 @@ def _look_for_dropped_keys(restriction: Restriction, saving: Mapping[AnyIO, Any]
         if compared.status != "error" and not (rows := compared.reasons.get(SET_ASIDE, 0)):
             return None
     hint = (
-        f"{new.name} was not saved, as it would drop the keys of {counted(rows, 'stored row')} (on_delete='restrict'). "
+        f"{new.name} {verb} the keys of {counted(rows, 'stored row')} (on_delete='restrict'). "
         "Keep those keys, change those rows first, or accept them with known="
     )
     return Outcome(replace(result, hints=[hint, *result.hints]) if findings else result, findings)

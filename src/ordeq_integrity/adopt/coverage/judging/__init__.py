@@ -1,4 +1,4 @@
-"""Compares a join's lineage with the declared checks, and gives its verdict."""
+"""Compares a join's lineage with the declared checks. This file has the cache that its modules share."""
 
 from collections.abc import Callable
 from functools import partial

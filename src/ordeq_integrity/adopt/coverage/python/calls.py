@@ -11,7 +11,7 @@ import polars as pl
 from ordeq_integrity.adopt.coverage import values
 from ordeq_integrity.adopt.coverage.engines import columns, frames, sql_text
 from ordeq_integrity.adopt.coverage.lineage import Opaque
-from ordeq_integrity.adopt.coverage.python import functions
+from ordeq_integrity.adopt.coverage.python import builtin_calls, functions
 from ordeq_integrity.adopt.coverage.values import (
     UNKNOWN,
     Call,
@@ -50,7 +50,7 @@ def call_method(reading: Reading, receiver: Any, call: Call) -> Any:
     if isinstance(receiver, list | dict | set | tuple):
         functions.record(reading, [receiver, *call.values], escapes=not isinstance(call.argument(0), str | None))
     if isinstance(receiver, str | Path | list | dict | set | tuple):
-        return functions.builtin_method(reading, receiver, call)
+        return builtin_calls.builtin_method(reading, receiver, call)
     if isinstance(receiver, ModuleType | type) or _is_users_method(reading, receiver, call):
         return call_function(reading, attribute(reading, receiver, call.name), call)
     if frames.is_join(receiver, call):
@@ -140,7 +140,7 @@ def _assume_edited(reading: Reading, call: Call) -> None:
         if isinstance(value, FrameValue) and value.engine == "pandas":
             reading.edit(value, Opaque(f"is passed to {call.name}(), which may change it in place"))
     for value in call.values:
-        functions.mark_incomplete(value)
+        builtin_calls.mark_incomplete(value)
 
 
 def _library_function(reading: Reading, callee: Any, call: Call) -> Any:
@@ -151,7 +151,7 @@ def _library_function(reading: Reading, callee: Any, call: Call) -> Any:
         return reduce(lambda *pair: step(replace(call, args=pair, options={})), [*call.args[2:], *items])
     if callee is getattr and len(call.args) == 2 and values.is_name(call.args[1]):
         return attribute(reading, *call.args)
-    if (result := functions.builtin_function(callee, call)) is not UNKNOWN:
+    if (result := builtin_calls.builtin_function(callee, call)) is not UNKNOWN:
         return result
     if functions.record(reading, [callee, *call.values], escapes=True) or isinstance(callee, Symbolic):
         _assume_edited(reading, call)

@@ -11,7 +11,7 @@ from typing import Any
 from ordeq_integrity.adopt.coverage import values
 from ordeq_integrity.adopt.coverage.engines import columns, frames
 from ordeq_integrity.adopt.coverage.python import calls, functions
-from ordeq_integrity.adopt.coverage.python.functions import mark_incomplete
+from ordeq_integrity.adopt.coverage.python.builtin_calls import mark_incomplete
 from ordeq_integrity.adopt.coverage.source import FunctionAst, site_of
 from ordeq_integrity.adopt.coverage.values import (
     INCOMPLETE,

@@ -15,8 +15,8 @@ from ordeq_integrity.adopt.coverage.engines import sql_text
 from ordeq_integrity.adopt.coverage.lineage import Either, Lineage, Loaded, Named, Opaque
 from ordeq_integrity.adopt.coverage.pipeline import Pipeline, may_accumulate
 from ordeq_integrity.adopt.coverage.python import calls, functions
+from ordeq_integrity.adopt.coverage.python.builtin_calls import mark_incomplete
 from ordeq_integrity.adopt.coverage.python.expressions import Evaluator, operated
-from ordeq_integrity.adopt.coverage.python.functions import mark_incomplete
 from ordeq_integrity.adopt.coverage.source import FunctionAst, Site, site_at
 from ordeq_integrity.adopt.coverage.values import (
     INCOMPLETE,
