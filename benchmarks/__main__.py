@@ -17,6 +17,7 @@ from benchmarks.timing import DATA, PROJECT
 SUITES = (
     "warehouse",
     "later_runs",
+    "daily_files",
     "tpch",
     "in_memory",
     "shapes",

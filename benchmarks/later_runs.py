@@ -23,7 +23,7 @@ ROUNDS = 3
 PARENTS = {"customer": int(200_000 * SCALE), "product": int(50_000 * SCALE), "store": 1_000}
 NEW_KEYS = 10
 # A file that is newer than this is not remembered.
-_SETTLING_SECONDS = 0.2
+SETTLING_SECONDS = 0.2
 
 
 def key(name: str, number: pl.Expr) -> pl.Expr:
@@ -81,7 +81,7 @@ class Warehouse:
     def write_parents(self) -> None:
         for name, count in PARENTS.items():
             pl.select(key(name, pl.int_range(count + self.new_keys))).write_parquet(self.root / f"{name}.parquet")
-        time.sleep(_SETTLING_SECONDS)
+        time.sleep(SETTLING_SECONDS)
 
     def ours(self) -> list[int]:
         orders = Table(path=self.orders) if self.is_delta else PolarsLazyParquet(path=self.orders)

@@ -45,6 +45,10 @@ class RefusedError(DeclarationError):
     """The run must not start. It has done nothing, so it does not make its partition incomplete."""
 
 
+class StoreError(DeclarationError, OSError):
+    """An object store is down, or refuses a request."""
+
+
 class UnreadableTableError(Exception):
     """A table's data could not be read. The cause is in the data, and not in the rule."""
 

@@ -229,3 +229,12 @@ def test_an_unusable_source_is_an_error(shop, content, message):
     done = shop.cli("discover", "data", "--from", "dump.sql")
     assert done.returncode == 2
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--no-header"]], ids=str)
+def test_files_with_no_header_get_their_columns_from_the_dump(project, options):
+    dump = """CREATE TABLE customers (name text, id int, PRIMARY KEY (id));
+        CREATE TABLE orders (id int, note text, customer_id int NOT NULL REFERENCES customers);"""
+    project.write({"data/customers.csv": "Ann,1\nBo,2\n", "data/orders.csv": "7,a,2\n8,b,1\n", "dump.sql": dump})
+    code = project.cli("discover", "data", "--from", "dump.sql", *options).stdout
+    assert ('on="3", parent_on="2"' in code, code.count("header=False")) == (True, 2)

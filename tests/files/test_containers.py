@@ -3,7 +3,9 @@
 import sqlite3
 import zipfile
 from contextlib import closing
+from pathlib import Path
 
+import duckdb
 import pytest
 
 from ordeq_integrity import Table
@@ -72,7 +74,7 @@ def test_refuses(refusal, name, message):
 
 def test_a_damaged_zip_is_listed_and_refused(refusal, tmp_path):
     assert "cut.zip: cannot be read" in refusal(b"PK\x03\x04", name="cut.zip")
-    assert tmp_path / "cut.zip" in tables_in(tmp_path)
+    assert str(tmp_path / "cut.zip") in tables_in(tmp_path)
 
 
 def test_every_table_in_a_folder_is_found(tmp_path):
@@ -81,12 +83,12 @@ def test_every_table_in_a_folder_is_found(tmp_path):
         (tmp_path / name).write_text("k\n1\n")
     found = tables_in(tmp_path)
     names = ["a.csv", "feed.zip/more/trips.json", "feed.zip/stops.txt", "sales", 'shop #1.db/a "b', "shop #1.db/orders"]
-    assert found == [tmp_path / name for name in names]
+    assert found == [str(tmp_path / name) for name in names]
     assert all("k" in Table(path=path).load().collect_schema() for path in found)
 
 
 def test_the_tables_in_one_file(tmp_path):
-    assert [path.name for path in tables_in(tmp_path / "feed.zip")] == ["trips.json", "stops.txt"]
+    assert [table_name(path) for path in tables_in(tmp_path / "feed.zip")] == ["trips", "stops"]
 
 
 @pytest.mark.parametrize(
@@ -106,3 +108,17 @@ def test_the_tables_in_one_file(tmp_path):
 )
 def test_names(path):
     assert table_name(path) == "orders"
+
+
+def test_a_duckdb_file_holds_tables_and_views_but_cannot_reach_further(load, refusal):
+    Path("secret.csv").write_text("k\n1\n")
+    with duckdb.connect("it's.duckdb") as database:
+        database.execute("""
+            CREATE TABLE orders AS SELECT '007' AS k, '' AS note;
+            CREATE SCHEMA old; CREATE TABLE old."a""b" AS SELECT 1 AS k;
+            CREATE VIEW keys AS SELECT k FROM orders; CREATE VIEW outside AS FROM 'secret.csv'""")
+    assert tables_in("it's.duckdb") == ["it's.duckdb/old.a\"b", "it's.duckdb/orders"]
+    found = [load(name=f"it's.duckdb/{name}").collect().rows() for name in ("orders", 'old.a"b', "keys")]
+    assert found == [[("007", None)], [(1,)], [("007",)]]
+    assert "disabled" in refusal(name="it's.duckdb/outside")
+    assert "there is no 'order'" in refusal(name="it's.duckdb/order")

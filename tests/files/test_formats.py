@@ -77,7 +77,7 @@ def test_json_text_and_numbers_share_a_column(load):
     ("name", "content", "message"),
     [
         ("t.jsonl", '{"a": 1}\n\n{"a": \n', "t.jsonl, line 3: each line must be one JSON object"),
-        ("t.json", '{\n  "a": 1\n}\n', "it is one JSON object; a table is an array"),
+        ("t.json", '{\n  "a": 1\n}\n', "or GeoJSON; a table is an array"),
         ("t.jsonl", "[1]\n", "line 1: each line must be one JSON object"),
         ("t.json", '[\n{"a": 1},\n{"a": }]', "t.json, line 3: the file must be an array of JSON objects"),
         ("t.json", "[[1, 2]]", "an array of JSON objects, not [1, 2]"),
@@ -190,3 +190,17 @@ def test_merged_text_counts_on_each_row_and_a_merged_number_is_never_copied(load
     assert rows == [("P1", "1", "100"), ("P1", "2", None), (None, "3", None)]
     for columns in ([], ["total"]):
         assert "row 4: column 'total' has a number in merged cells" in refusal(name="merged.xlsx", columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("api.json", '{"data": [{"k": "a"}, {"k": "b"}]}', 'nested in the JSON list "data"'),
+        ("api.json", '{\n "data": [{"k": "a"}]\n}', "one JSON object"),
+        ("map.geojson", '{"type": "FeatureCollection", "features": [{"properties": {"k": "a"}}]}', '"features"'),
+        ("mongo.json", '{"k": {"$oid": "a"}}', "is a JSON object"),
+    ],
+)
+def test_json_of_another_shape_is_named(project, name, text, said):
+    done = project.write({name: text, "parent.csv": "k\na\n"}).cli("check", name, "parent.csv", "--on", "k")
+    assert (done.returncode > 0, said in done.stdout + done.stderr) == (True, True)

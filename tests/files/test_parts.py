@@ -1,10 +1,11 @@
 """A folder or a pattern as one table."""
 
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 
 import polars as pl
 import pytest
+from pyarrow import parquet
 
 
 @pytest.fixture
@@ -135,3 +136,35 @@ def test_no_path_leads_to_the_files_of_a_delta_or_iceberg_table(save, refusal, t
 def test_null_markers_apply_to_each_part_and_to_folder_names(save, load):
     save({"f/n=NA/a.csv": 'k\n"NA"\nNA\n', "f/n=x/b.csv": "k\nNA\n"})
     assert load(name="f", null="NA").drop("_file").collect().rows() == [("NA", None), (None, None), (None, "x")]
+
+
+def test_only_the_files_that_databricks_has_committed_are_read(load):
+    Path("out").mkdir()
+    for job, number in [(1, 0), (2, 0), (2, 1), (3, 0), (4, 0)]:
+        Path(f"out/part-0000{number}-tid-{job}-ab.csv").write_text(f"job\n{job}.{number}\n")
+    markers = {
+        "_started_1": "",
+        "_started_2": "",
+        "_committed_2": '{"added": ["part-00000-tid-2-ab.csv"], "removed": ["part-00000-tid-3-ab.csv"]}',
+    }
+    for name, text in markers.items():
+        Path("out", name).write_text(text)
+    assert load(name="out").collect()["job"].to_list() == ["2.0", "4.0"]
+
+
+@pytest.mark.parametrize("units", [("ms", "us"), ("us", "ms"), ("ms", "ns")], ids="+".join)
+def test_times_in_different_units_stay_exact(load, units):
+    times = {"ms": datetime(2026, 1, 1), "us": datetime(2026, 1, 1, 0, 0, 0, 5), "ns": datetime(2026, 1, 1, 0, 0, 0, 7)}
+    for number, unit in enumerate(units):
+        pl.DataFrame({"at": [times[unit]]}, {"at": pl.Datetime(unit)}).write_parquet(f"t/{number}.parquet", mkdir=True)
+    assert load(name="t").collect()["at"].to_list() == [times[unit] for unit in units]
+
+
+def test_int96_times_beyond_the_range_of_nanoseconds_are_exact(load):
+    times = [datetime(1, 1, 1), datetime(9999, 12, 31), datetime(2026, 1, 1, 0, 0, 0, 5)]
+    Path("spark").mkdir()
+    for number, time in enumerate(times):
+        rows = pl.DataFrame({"at": [time]}).to_arrow()
+        parquet.write_table(rows, f"spark/{number}.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert load(name="spark").collect()["at"].to_list() == times
+    assert load(name="spark/1.parquet").collect().item() == times[1]

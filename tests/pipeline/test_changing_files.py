@@ -1,5 +1,7 @@
 """Local files that are replaced while a run is under way."""
 
+import os
+
 import polars as pl
 import pytest
 from ordeq import NodeHook, node
@@ -105,3 +107,8 @@ def test_a_new_csv_file_is_not_read_by_a_checked_polars_frame():
     adding = node(lambda rows: csv("orders_2", k=[9]) and rows.collect(), inputs=orders, outputs=csv("total"))
     run(adding, checks=ForeignKey(orders, csv("products", k=[1]), on="k"))
     assert pl.read_csv("total.csv")["k"].to_list() == [1]
+
+
+def test_the_message_allows_for_a_backup_that_links_to_a_file(key):
+    with pytest.raises(DeclarationError, match="or only its links or permissions"):
+        run(selling(key, lambda: os.link("orders/a.parquet", "backup")), checks=key)

@@ -17,7 +17,7 @@ from ordeq import IO, Input, node
 from ordeq_polars import PolarsLazyParquet
 
 from ordeq_integrity import ForeignKey, IntegrityError, Table, run
-from ordeq_integrity.measure import remembered_files
+from ordeq_integrity.files import file_set
 from ordeq_integrity.store.parent_keys import StoredCleanFiles
 from support.effort import cases
 
@@ -46,7 +46,7 @@ RULES = [
 
 @pytest.fixture(autouse=True)
 def _short_tick(monkeypatch):
-    monkeypatch.setattr(remembered_files, "_FINE_TICK_NS", 15_000_000)
+    monkeypatch.setattr(file_set, "_FINE_TICK_NS", 15_000_000)
 
 
 def settle():
@@ -223,7 +223,7 @@ def test_a_file_rewritten_with_its_size_and_time_is_read():
 
 
 def test_a_file_that_was_just_written_is_not_remembered(monkeypatch):
-    monkeypatch.setattr(remembered_files, "_FINE_TICK_NS", 10**12)
+    monkeypatch.setattr(file_set, "_FINE_TICK_NS", 10**12)
     write("1", ["a"])
     assert [checked().rows_scanned for _ in range(2)] == [1, 1]
 

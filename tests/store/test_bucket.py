@@ -21,8 +21,9 @@ from ordeq_polars import PolarsEagerCSV
 from werkzeug import Response
 
 from ordeq_integrity import DeclarationError, ForeignKey, History, IntegrityError, plan, run
+from ordeq_integrity.files import bucket_client
 from ordeq_integrity.result.run import run_id_at
-from ordeq_integrity.store import bucket, bucket_client
+from ordeq_integrity.store import bucket
 from ordeq_integrity.store.files import LeaseTakenError
 from support.effort import cases
 from support.projects import ROOT, SHOP

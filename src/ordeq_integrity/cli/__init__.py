@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+import traceback
 from pathlib import Path
 from typing import Annotated
 
@@ -76,4 +77,8 @@ def main() -> None:
         app(prog_name="ordeq-integrity")
     except (CheckError, OSError) as error:
         print_error(str(error))
+        sys.exit(ERROR)
+    except Exception:
+        # Python would exit with 1, which means that a check has failed.
+        traceback.print_exc()
         sys.exit(ERROR)

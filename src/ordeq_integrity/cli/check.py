@@ -40,13 +40,13 @@ def _flag(metavar: str | None, text: str, **more: Any) -> Any:
 def check(
     context: typer.Context,
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="CHILD PARENT", help="Two tables: files, folders or quoted patterns.")
+        list[str] | None, typer.Argument(metavar="CHILD PARENT", help="Files, folders, quoted patterns or URLs.")
     ] = None,
     on: Annotated[list[str] | None, _flag("A[,B]", "The child's key columns.")] = None,
     parent_on: Annotated[list[str] | None, _flag("X[,Y]", "The parent's key columns, if their names differ.")] = None,
     on_sql: Annotated[list[str] | None, _flag("SQL", "A computed part of the child's key: 'lower(code)'.")] = None,
     parent_on_sql: Annotated[list[str] | None, _flag("SQL", "A computed part of the parent's key.")] = None,
-    or_parent: Annotated[list[Path] | None, _flag("PATH", "Another parent that may have the key. Repeatable.")] = None,
+    or_parent: Annotated[list[str] | None, _flag("PATH", "Another parent that may have the key. Repeatable.")] = None,
     checks: ChecksOption = None,
     name: Annotated[str | None, _flag("TEXT", "The check's name in results and history.")] = None,
     description: Annotated[str | None, _flag("TEXT", "Text to show with a failure.")] = None,
@@ -128,7 +128,7 @@ def check(
         option: given[f"parent_{option}"] for option in _READING if given.get(f"parent_{option}") is not None
     }
     tables = [(files[0], child), *((path, parent) for path in (files[1], *(or_parent or ())))]
-    with progress(f"Checking {files[0]}"):
+    with progress("Checking the key"):
         result = check_files(rule, tables, ResultsFolder(out), history=not no_history, partition=partition)
     raise typer.Exit(print_results([result], result.to_dict() if as_json else None, junit))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from ordeq_integrity.declare.rule import Part, Rule, Sql
 from ordeq_integrity.errors import UnreadableTableError, ignoring_errors
 from ordeq_integrity.evaluate import evaluate_alone
 from ordeq_integrity.files import table_name
+from ordeq_integrity.files.stores import is_url
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.check_ios import load_source, load_with_files, origin_of
@@ -22,7 +24,7 @@ from ordeq_integrity.store.recorder import Recorder, partition_from
 from ordeq_integrity.text import cause_of
 
 # A path, and the options with which to read it.
-File = tuple[Path, dict[str, Any]]
+File = tuple[str, dict[str, Any]]
 Loader = Callable[[str, Table], Source]
 
 
@@ -32,7 +34,7 @@ def check_files(
     """Run the check and record it. The first of `files` is the child, and the others are its parents."""
     child, *parents = files
     is_child = [
-        path.resolve() == child[0].resolve() and options == child[1] and not rule.compares_a_key_with_itself
+        _resolved(path) == _resolved(child[0]) and options == child[1] and not rule.compares_a_key_with_itself
         for path, options in parents
     ]
     declared = declaration_of(
@@ -42,7 +44,9 @@ def check_files(
     origins = [origin_of(table_name(path), Table(path=path)) for path, _ in files]
 
     def load() -> Check:
-        source = _load_child(child, rule, load_with_files if recorder.remembers_files else load_source)
+        source = _load_child(
+            child, rule, partial(load_with_files, folder=folder) if recorder.remembers_files else load_source
+        )
         sources = [
             source if same and source.has(rule.parent_parts) else _load(file, rule.parent_parts)
             for file, same in zip(parents, is_child, strict=True)
@@ -52,6 +56,10 @@ def check_files(
     run = Run.new(kind="command", partition=partition_from(partition), results=[Result.of(declared, origins=origins)])
     recorder = Recorder(folder, run, history=history)
     return evaluate_alone(load, recorder)
+
+
+def _resolved(path: str) -> object:
+    return path.rstrip("/") if is_url(path) else Path(path).resolve()
 
 
 def _load_child(file: File, rule: Rule, load: Loader) -> Source:

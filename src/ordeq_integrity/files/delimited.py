@@ -20,7 +20,7 @@ import polars as pl
 
 from ordeq_integrity.files.content import BLOCK, Content, UnreadableError, head, in_memory, open_text, stream
 from ordeq_integrity.files.layout import SAMPLE_ROWS, SEPARATORS, Dialect, Layout, filled_width, find_layout, parser
-from ordeq_integrity.files.parts import with_nulls
+from ordeq_integrity.files.shapes import BLANKS, RESERVED, CsvFormat
 from ordeq_integrity.text import counted
 
 if TYPE_CHECKING:
@@ -30,12 +30,9 @@ if TYPE_CHECKING:
 _MOST_CELLS_IN_A_PATTERN = 1000
 _MOST_THREADS = 8
 
-_BLANKS = "".join(map(chr, range(33)))  # The space and all below it.
 _ZLIB_MAGIC = (b"x^", b"x\x01", b"x\xda")  # Polars would try to unpack a file whose header starts so.
 _NO_QUOTES = "--no-quotes (quotes=False)"
 _QUOTED_CELL = rb'"[^"]*+(?:""[^"]*+)*+"'
-# Unicode reserves these characters for a program's internal use, so no file has them.
-_RESERVED = "\ufdd0\ufdd1"
 
 
 class Trait(Enum):
@@ -140,7 +137,8 @@ def _escaped_separator(layout: Layout) -> str:
     return rf"\x{ord(layout.dialect.separator):02x}"
 
 
-def read_delimited(content: Content, table: "Table") -> pl.LazyFrame:
+def prepare_delimited(content: Content, table: "Table") -> tuple[Content, CsvFormat]:
+    """Check the text. Return it, or a copy if Polars would misread it, with the format in which to scan that."""
     with open_text(content) as text:
         lines = list(islice(text, (table.skip_lines or 0) + 5 * SAMPLE_ROWS))
     layout = find_layout(lines, table)
@@ -161,12 +159,8 @@ def read_delimited(content: Content, table: "Table") -> pl.LazyFrame:
         rows = (as_line(row) for _, row in _rows(content, layout))
         copy = in_memory(chain([b"\n"], rows), "text that is not standard CSV")
         rewritten = Layout(Dialect(",", has_quotes=True), layout.names, lines_above_rows=1)
-        return _scan(copy, rewritten, set(Trait), nulls)
-    if Trait.BLANK_ROWS not in traits:
-        return _scan(content, layout, traits, nulls)
-    # A row of null markers is not blank, so those are replaced afterwards.
-    frame = _scan(content, layout, traits, []).filter(pl.any_horizontal(pl.all().str.strip_chars(_BLANKS) != ""))
-    return with_nulls(frame, nulls) if nulls else frame
+        return copy, _format_of(copy, rewritten, set(Trait) - {Trait.BLANK_ROWS}, nulls)
+    return content, _format_of(content, layout, traits, nulls)
 
 
 def _with_quoted_markers_as_values(
@@ -189,30 +183,23 @@ def _with_quoted_markers_as_values(
     cell_start = rb"(?:(?<=%b)|(?<![^\r\n]))%b" % (separator, padding)
     cell = re.compile(rb"%b(?:(%b)|(?:%b)(?=%b))" % (cell_start, _QUOTED_CELL, marker, cell_end))
     text = in_memory(rows(), "text with a null marker in quotes")
-    respelled = cell.sub(lambda found: found[0] if found[1] else _RESERVED.encode(), text)
-    return above_rows.encode() + respelled, [_RESERVED, *(each for each in markers if each not in bare)]
+    respelled = cell.sub(lambda found: found[0] if found[1] else RESERVED.encode(), text)
+    return above_rows.encode() + respelled, [RESERVED, *(each for each in markers if each not in bare)]
 
 
-def _scan(content: Content, layout: Layout, traits: set[Trait], nulls: Sequence[str]) -> pl.LazyFrame:
-    # Polars refuses a first row that is longer than the schema, even if its further cells are empty.
+def _format_of(content: Content, layout: Layout, traits: set[Trait], nulls: Sequence[str]) -> CsvFormat:
     with open_text(content) as text:
         first_row = next(layout.dialect.reader(islice(text, layout.lines_above_rows, None)), ())
-    spare = [f"{_RESERVED}{number}" for number in range(len(layout.names), len(first_row))]
-    frame = pl.scan_csv(
-        content,
-        has_header=False,
+    return CsvFormat(
         separator=layout.dialect.separator,
-        # Looking for quotes and null values takes time, so Polars does it only where the file needs it.
-        quote_char='"' if layout.dialect.has_quotes and Trait.QUOTES in traits else None,
-        null_values=["", *nulls] if nulls or Trait.DOUBLED_QUOTES in traits else None,
-        skip_lines=layout.lines_above_rows,
-        schema=dict.fromkeys([*layout.names, *spare], pl.String),
-        missing_columns="insert",
-        truncate_ragged_lines=True,
-        raise_if_empty=False,
-        glob=False,
+        names=tuple(layout.names),
+        lines_above_rows=layout.lines_above_rows,
+        nulls=tuple(nulls),
+        spare_cells=max(len(first_row) - len(layout.names), 0),
+        has_quotes=layout.dialect.has_quotes and Trait.QUOTES in traits,
+        has_doubled_quotes=Trait.DOUBLED_QUOTES in traits,
+        has_blank_rows=Trait.BLANK_ROWS in traits,
     )
-    return frame.drop(spare) if spare else frame
 
 
 def _require_real_quotes(content: Content, layout: Layout) -> None:
@@ -249,7 +236,7 @@ def _rows(content: Content, layout: Layout) -> Iterator[tuple[int, list[str]]]:
                 if len(row) == 1 < width and width - 1 in map(row[0].count, SEPARATORS.replace(separator, "")):
                     cause = f"this row has another separator than the header's {separator!r}"
                     raise UnreadableError(cause, f"line {line}")
-                if "".join(row).strip(_BLANKS):
+                if "".join(row).strip(BLANKS):
                     yield line, row[:width]
                 line = layout.lines_above_rows + reader.line_num + 1
         except parser.Error:

@@ -1,79 +1,112 @@
-"""Delta and Iceberg tables on a local disk. Each is opened at one snapshot, and no catalog is contacted."""
+"""Delta and Iceberg tables as sets of files. Each is opened at one snapshot, and no catalog is contacted."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import polars as pl
 
+from ordeq_integrity.errors import ignoring_errors, on_error
 from ordeq_integrity.files.content import UnreadableError
-from ordeq_integrity.text import cause_of, needs_extra, without_secrets
+from ordeq_integrity.files.file_set import FileSet
+from ordeq_integrity.files.layout import renamed
+from ordeq_integrity.files.paths import DELTA_LOG, VERSION_HINT
+from ordeq_integrity.files.shapes import KnownFile, Shape, with_empty_text, with_nulls
+from ordeq_integrity.files.stores import Store, Version
+from ordeq_integrity.text import needs_extra
 
 if TYPE_CHECKING:
-    from deltalake import DeltaTable
+    from ordeq_integrity.files.table import Table
 
-METADATA_SUFFIX = ".metadata.json"
-VERSION_HINT = "metadata/version-hint.text"
-
-
-def is_delta(path: Path) -> bool:
-    return (path / "_delta_log").is_dir()
+METADATA_SUFFIXES = (".metadata.json", ".metadata.json.gz")
 
 
-def is_lake_table(path: Path) -> bool:
-    is_iceberg = (path.name.endswith(METADATA_SUFFIX) and path.is_file()) or (path / VERSION_HINT).is_file()
-    return is_iceberg or is_delta(path)
+def is_lake_table(store: Store, path: str) -> bool:
+    return _is_delta(store, path) or _is_iceberg(store, path)
 
 
-def scan_lake_table(path: Path) -> pl.LazyFrame:
-    """Scan the snapshot that is current now. Later commits do not change the frame."""
-    with _library_errors():
-        frame = pl.scan_delta(open_delta(path)) if is_delta(path) else _scan_iceberg(path)
-        frame.collect_schema()  # A table with features that Polars cannot read fails here.
-        return frame
+def _is_delta(store: Store, path: str) -> bool:
+    return store.is_folder(f"{path}/{DELTA_LOG}")
 
 
-def open_delta(folder: Path) -> DeltaTable:
-    from deltalake import DeltaTable
-
-    return DeltaTable(folder)
+def _is_iceberg(store: Store, path: str) -> bool:
+    return bool(store.version_of(path if path.endswith(METADATA_SUFFIXES) else f"{path}/metadata/{VERSION_HINT}"))
 
 
-def _scan_iceberg(path: Path) -> pl.LazyFrame:
-    from pyiceberg.table import StaticTable
+def open_lake_table(table: Table, store: Store, path: str) -> LakeFiles | None:
+    if _is_delta(store, path):
+        with _library_errors(store):
+            from ordeq_integrity.files.delta import DeltaFiles
 
-    table = StaticTable.from_metadata(str(_current_metadata(path) if path.is_dir() else path))
-    # A scheme of one letter is a drive.
-    if len(scheme := urlsplit(table.location()).scheme) > 1 and scheme != "file":
-        raise UnreadableError(
-            f"the table's files are at {without_secrets(table.location())}, and only local tables are read; "
-            "load it with PolarsLazyIceberg"
-        )
-    return pl.scan_iceberg(table)
+            return DeltaFiles(table, store, path)
+    if _is_iceberg(store, path):
+        with _library_errors(store):
+            from ordeq_integrity.files.iceberg import IcebergFiles
 
-
-def _current_metadata(folder: Path) -> Path:
-    hint, metadata = (folder / VERSION_HINT).read_text(encoding="utf-8-sig").strip(), folder / "metadata"
-    if not hint.isdecimal():
-        return metadata / (hint.removesuffix(METADATA_SUFFIX) + METADATA_SUFFIX)
-    # A writer updates the hint after its commit, and may die in between. So later versions count too.
-    version, current = int(hint), metadata / f"v{hint}{METADATA_SUFFIX}"
-    while found := sorted(metadata.glob(f"v{version}.*metadata.json")):
-        version, current = version + 1, found[0]
-    return current
+            return IcebergFiles(table, store, path)
+    return None
 
 
-@contextmanager
-def _library_errors() -> Iterator[None]:
-    try:
-        yield
-    except UnreadableError:
-        raise
-    except ModuleNotFoundError as error:
-        raise UnreadableError(needs_extra("a Delta or Iceberg table", "lake")) from error
-    except Exception as error:
-        raise UnreadableError(f"cannot be read: {cause_of(error)}") from error
+class LakeFiles(FileSet):
+    """A file's version is its entry in the log. Later commits add other files, so a snapshot never changes."""
+
+    def __init__(self, table: Table, store: Store, versions: Mapping[str, Version], *, is_divisible: bool) -> None:
+        super().__init__(store, versions)
+        self._table, self._is_divisible = table, is_divisible
+        self._may_be_empty: set[str] = set()
+
+    def scan_snapshot(self) -> pl.LazyFrame:
+        raise NotImplementedError
+
+    def scan_files(self, paths: Sequence[str]) -> pl.LazyFrame:
+        raise NotImplementedError
+
+    def load_options(self) -> Mapping[str, Any]:
+        return {"files": self}
+
+    def is_loaded_as(self, frame: pl.LazyFrame) -> bool:
+        return self._is_divisible and bool(self.versions)
+
+    def changed(self, paths: Sequence[str] | None = None) -> dict[str, Version]:
+        return {}
+
+    def load(self) -> pl.LazyFrame:
+        with _library_errors(self.store):
+            snapshot = self.scan_snapshot()
+            schema = snapshot.collect_schema()
+            # A column may have been renamed, or added with a default.
+            columns = Shape.of(schema).columns
+            kept = {path: file for path, file in self.known.items() if file.shape.columns == columns}
+            self.known = kept if self._is_divisible else {}
+            if new := [path for path in self.versions if path not in self.known]:
+                shape = Shape.of(schema, may_be_empty=self._with_empty_text(new, snapshot))
+                self.known |= {path: KnownFile(self.versions[path], shape) for path in new}
+            self._may_be_empty = {name for file in self.known.values() for name in file.shape.may_be_empty}
+            return self._finished(snapshot)
+
+    def _with_empty_text(self, new: Sequence[str], snapshot: pl.LazyFrame) -> tuple[str, ...]:
+        if self.known:
+            with ignoring_errors():
+                return with_empty_text(self.scan_files(new))
+        return with_empty_text(snapshot)
+
+    def scan(self, paths: Sequence[str]) -> pl.LazyFrame:
+        return self._finished(self.scan_files(paths))
+
+    def _finished(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+        return renamed(with_nulls(self.store.guarded(frame), self._table.null, self._may_be_empty), self._table.columns)
+
+
+def _library_errors(store: Store) -> AbstractContextManager[None]:
+    def explain(error: Exception) -> NoReturn:
+        if isinstance(error, UnreadableError):
+            raise error
+        if isinstance(error, ModuleNotFoundError):
+            raise UnreadableError(needs_extra("a Delta or Iceberg table", "lake")) from error
+        # delta-rs may append a stack trace.
+        raise UnreadableError(f"cannot be read: {re.split(r' +0: ', store.cause_of(error))[0]}") from None
+
+    return on_error(explain)

@@ -11,7 +11,8 @@ from typing import Any
 
 import polars as pl
 
-from ordeq_integrity.files.content import GIB, Content, UnreadableError, open_text, require_at_most, sqlite_database
+from ordeq_integrity.files.containers import sqlite_database
+from ordeq_integrity.files.content import GIB, Content, UnreadableError, open_text, require_at_most
 
 LARGEST_EXACT_FLOAT = 2**53
 
@@ -35,7 +36,8 @@ def _objects(lines: Iterator[tuple[int, str]], may_be_array: bool) -> Iterator[d
     for number, line in lines:
         is_array = may_be_array and is_empty and line.lstrip().startswith("[")
         if may_be_array and is_empty and line.strip() == "{":
-            raise UnreadableError("it is one JSON object; a table is an array of objects, or an object on each line")
+            shape = 'it is one JSON object, such as {"data": [...]} or GeoJSON'
+            raise UnreadableError(f"{shape}; a table is an array of objects, or an object on each line")
         rule = "the file must be an array of JSON objects" if is_array else "each line must be one JSON object"
         try:
             values = json.loads(line + "".join(rest for _, rest in lines)) if is_array else [json.loads(line.rstrip())]

@@ -1,7 +1,8 @@
 """Every private name of Ordeq's that this package needs. `tests/pipeline/test_ordeq_private.py` pins each."""
 
 import inspect
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -29,6 +30,18 @@ def resource_of(io: AnyIO) -> Hashable:
 
 def load_options_of(io: AnyIO) -> dict[str, Any]:
     return getattr(io, "_load_options", None) or {}
+
+
+@contextmanager
+def loading_with(io: AnyIO, options: Mapping[str, Any]) -> Iterator[None]:
+    """Replace the IO's load options for a moment. With a copy of the IO, its hooks would see another object."""
+    earlier = {name: value for name, value in vars(io).items() if name == "_load_options"}
+    vars(io)["_load_options"] = dict(options)
+    try:
+        yield
+    finally:
+        del vars(io)["_load_options"]
+        vars(io).update(earlier)
 
 
 def own_fields(io: AnyIO) -> dict[str, Any]:

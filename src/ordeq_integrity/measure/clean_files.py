@@ -17,7 +17,8 @@ from ordeq_integrity.declare.rule import Rule, Sql
 from ordeq_integrity.errors import ignoring_errors
 
 if TYPE_CHECKING:
-    from ordeq_integrity.files.parquet_files import ParquetFiles
+    from ordeq_integrity.files.file_set import FileSet
+    from ordeq_integrity.files.stores import Version
 
 
 # The safe functions, by their names in Polars. Any other function counts as unsafe.
@@ -40,17 +41,15 @@ class ChildFiles:
     """The files whose rows, in order, are exactly those of `frame`."""
 
     frame: pl.LazyFrame
-    files: ParquetFiles
+    files: FileSet
     # The IO and its options, as text.
     loaded_by: str
-    # The time just before the files were listed.
-    listed_ns: int
 
 
 class CleanFile(NamedTuple):
     """A file without orphans, not even known or pending ones."""
 
-    fingerprint: tuple[int, ...]
+    version: Version
     all_rows: int
     # These three count only the rows that `where` selects.
     rows: int

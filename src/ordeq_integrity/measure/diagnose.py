@@ -78,10 +78,31 @@ class KeyCause:
 def _causes_in_keys(evidence: Evidence) -> Iterable[KeyCause]:
     """Return the first cause that is found for each key."""
     found: dict[int, KeyCause] = {}
-    for find in (_filtered_out, _repeated_headers, _spelled_differently, _placeholders, _lists_in_a_cell, _near_misses):
+    for find in (
+        _filtered_out,
+        _json_objects,
+        _repeated_headers,
+        _spelled_differently,
+        _placeholders,
+        _lists_in_a_cell,
+        _near_misses,
+    ):
         for explained in find(evidence):
             found.setdefault(explained.index, explained)
     return [found[index] for index in sorted(found)]
+
+
+def _json_objects(evidence: Evidence) -> Iterator[KeyCause]:
+    """MongoDB exports an id as `{"$oid": "..."}`, and a reader keeps an object as its text."""
+    parents = [key for key in evidence.parent.head(1).rows() if _is_json_object(key)]
+    for index, key in enumerate(evidence.keys.iter_rows()):
+        if _is_json_object(key) != bool(parents):
+            detail = f"is plain text, but {evidence.table} has JSON objects" if parents else "is a JSON object"
+            yield KeyCause(index, "take the value out of the object, with an expression as the key", detail)
+
+
+def _is_json_object(key: tuple[object, ...]) -> bool:
+    return any(isinstance(part, str) and part.startswith('{"') for part in key)
 
 
 def _filtered_out(evidence: Evidence) -> Iterator[KeyCause]:

@@ -1,4 +1,4 @@
-"""Skips the child's Parquet files that an earlier run found clean. After any doubt or error, it scans all files.
+"""Skips the child's files that an earlier run found clean. After any doubt or error, it scans all files.
 
 A clean file stays clean while it is unchanged, the rule is the same and the parents have lost no key. Every run reads a
 file that has an orphan, so a result that depends on the time or on accepted keys is never cached.
@@ -29,15 +29,10 @@ from ordeq_integrity.measure.match import Match, Scan, scan_child, with_null_whe
 from ordeq_integrity.measure.polars_unstable import for_each_batch, pinned_schema
 from ordeq_integrity.measure.source import Source
 
-# Two writes within one tick of the file system's clock give the same times. Some clocks tick every two seconds.
-_SECOND_NS = 1_000_000_000
-_FINE_TICK_NS, _COARSE_TICK_NS = _SECOND_NS // 10, 3 * _SECOND_NS
 # Storing more parent keys than this saves time only if a later run can skip more rows than that.
 _FEW_KEYS = 100_000
 # Checking partitions of up to this many rows again is faster than caching them, which opens every file of the table.
 _FEW_ROWS = 1_000_000
-# Each query uses a thread, and Polars limits its threads.
-_QUERIES_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -72,18 +67,18 @@ def scan(matches: Sequence[Match]) -> list[Scan]:
         scans |= zip(rest, scan_child(rest), strict=True)
         if first := {m: recalled[m] for m in rest if m in recalled and _is_worth_caching(m, scans[m], listed)}:
             with ignoring_errors():
-                scans |= _with_other_files(first, listed, list(listed.files.fingerprints), scans)
+                scans |= _with_other_files(first, listed, list(listed.files.versions), scans)
     return [scans[match] for match in matches]
 
 
 def _is_worth_caching(match: Match, scan: Scan, listed: ChildFiles) -> bool:
     if match.rule.where is not None and scan.rows <= _FEW_ROWS:
-        path = next(iter(listed.files.fingerprints), "")
+        path = next(iter(listed.files.versions), "")
         if all(f"/{name}=" in path for name in columns_in(match.rule.where)):
             return False
     keys = sum(tables.height(parent.keys) for parent in match.parents)
     # A single file is read again whenever it gains a row, so its cache rarely saves anything.
-    rows_saved = scan.rows if len(listed.files.fingerprints) > 1 else 0
+    rows_saved = scan.rows if len(listed.files.versions) > 1 else 0
     return scan.is_held and keys <= max(rows_saved, _FEW_KEYS)
 
 
@@ -94,8 +89,8 @@ def _recall(match: Match, listed: ChildFiles) -> _Recalled | None:
     stored = cache.read(signature)
     if stored is None or any(keys_not_in(old, new).height for old, new in zip(stored.parent_keys, keys, strict=True)):
         return _Recalled(cache, signature, keys, {}, is_current=False)
-    now = listed.files.fingerprints
-    clean = {path: file for path, file in stored.files.items() if file.fingerprint == now.get(path)}
+    now = listed.files.versions
+    clean = {path: file for path, file in stored.files.items() if file.version == now.get(path)}
     is_current = len(clean) == len(stored.files) and all(map(pl.DataFrame.equals, stored.parent_keys, keys))
     return _Recalled(cache, signature, keys, clean, is_current)
 
@@ -112,7 +107,6 @@ def _signature(match: Match, listed: ChildFiles) -> str | None:
     types = [(parent.from_child, parent.time, parent.keys.collect_schema()) for parent in parents]
     return repr(
         (
-            pl.__version__,
             listed.loaded_by,
             pinned_schema(listed.frame),
             declared,
@@ -125,21 +119,20 @@ def _signature(match: Match, listed: ChildFiles) -> str | None:
 
 def _scan_changed_files(recalled: Mapping[Match, _Recalled], listed: ChildFiles) -> dict[Match, Scan]:
     """Scan, once for all the checks, every file that any of them has to read."""
-    paths = [path for path in listed.files.fingerprints if any(path not in each.clean for each in recalled.values())]
-    child = next(iter(recalled)).child
-    part = Source(child.name, _frame_of(listed, paths), from_table=child.from_table)
+    paths = [path for path in listed.files.versions if any(path not in each.clean for each in recalled.values())]
+    part = _source_of(next(iter(recalled)), listed, paths)
     on_part = {_on(part, match): match for match in recalled}
     scans = dict(zip(on_part, scan_child(list(on_part)), strict=True))
     whole = _with_other_files({new: recalled[old] for new, old in on_part.items()}, listed, paths, scans)
     return {old: whole[new] for new, old in on_part.items()}
 
 
-def _frame_of(listed: ChildFiles, paths: Sequence[str]) -> pl.LazyFrame:
+def _source_of(match: Match, listed: ChildFiles, paths: Sequence[str]) -> Source:
     schema = pinned_schema(listed.frame)
-    # Call this even with no file to read, because a deletion vector removes rows without changing their file.
-    if (frame := listed.files.scan(paths or list(listed.files.fingerprints)[:1], schema)) is None:
-        raise ValueError("the table's rows are not simply those of its files")
-    return frame if paths else pl.LazyFrame(schema=schema)
+    frame = listed.files.scan(paths) if paths else pl.LazyFrame(schema=schema)
+    if pinned_schema(frame) != schema:
+        raise ValueError("these files have other columns than the table")
+    return Source(match.child.name, frame, from_table=match.child.from_table)
 
 
 def _on(part: Source, match: Match) -> Match:
@@ -152,15 +145,12 @@ def _with_other_files(
     recalled: Mapping[Match, _Recalled], listed: ChildFiles, paths: Sequence[str], scans: Mapping[Match, Scan]
 ) -> dict[Match, Scan]:
     """Given scans of the files in `paths`, cache the clean ones, and return scans of the whole table."""
-    first, fingerprints = next(iter(recalled)), listed.files.fingerprints
-    sizes = _rows_in(paths)
-    if first.child.native is listed.frame:
-        _frame_of(listed, [])  # Raises if the files cannot be read one by one.
+    first, versions = next(iter(recalled)), listed.files.versions
+    sizes = listed.files.rows_in(paths)
     # Rows are numbered from 1, so each file's last row has this number.
     ends = list(accumulate(sizes))
     rows = sizes if first.rule.where is None else _by_file(first.key.rows, ends)
-    changed = set(replace(listed.files, fingerprints={path: fingerprints[path] for path in paths}).changed())
-    settled = {path for path in paths if path not in changed and _is_settled(fingerprints[path], listed.listed_ns)}
+    settled = listed.files.settled(paths)
     if scans[first].where_nulls:
         # Every run must count those rows, so their files are not cached.
         where_nulls = _by_file(with_null_where(first, numbered=True), ends)
@@ -173,28 +163,27 @@ def _with_other_files(
         nulls = _by_file(match.with_null_keys(match.key.rows), ends) if part.nulls else zeros
         totals = _by_file(match.key.rows, ends, _amount(match)) if match.rule.measure else zeros
         read = {
-            path: CleanFile(fingerprints[path] or (), *values)
+            path: CleanFile(versions[path], *values)
             for path, *values in zip(paths, sizes, rows, nulls, totals, strict=True)
         }
         orphans = _by_file(part.orphans, ends) if part.orphan_count else zeros
+        if part.orphan_count and match.child.native is listed.frame and not listed.files.confirms_order():
+            _require_orphans_in(
+                [path for path, count in zip(paths, orphans, strict=True) if count], match, part, listed
+            )
         new = {path: read[path] for path, count in zip(paths, orphans, strict=True) if path in settled and not count}
         clean = {path: file for path, file in known.clean.items() if path not in read} | new
         if clean and not (known.is_current and clean.keys() == known.clean.keys()):
             known.cache.write(known.signature, CleanRows(clean, known.parent_keys))
-        whole[match] = _whole_scan(match, part, {path: read.get(path) or clean[path] for path in fingerprints}, paths)
+        whole[match] = _whole_scan(match, part, {path: read.get(path) or clean[path] for path in versions}, paths)
     return whole
 
 
-def _rows_in(paths: Sequence[str]) -> list[int]:
-    queries = [pl.scan_parquet(path, glob=False, hive_partitioning=False).select(pl.len()) for path in paths]
-    batches = (queries[start : start + _QUERIES_AT_ONCE] for start in range(0, len(queries), _QUERIES_AT_ONCE))
-    return [count.item() for batch in batches for count in pl.collect_all(batch)]
-
-
-def _is_settled(fingerprint: Any, listed_ns: int) -> bool:
-    """Return whether another write would be certain to change the file's fingerprint."""
-    tick = _FINE_TICK_NS if fingerprint.changed_ns % _SECOND_NS else _COARSE_TICK_NS
-    return bool(max(fingerprint.modified_ns, fingerprint.changed_ns) < listed_ns - tick)
+def _require_orphans_in(paths: Sequence[str], match: Match, whole: Scan, listed: ChildFiles) -> None:
+    """Raise unless these files have all the orphans, which shows that the other files are clean."""
+    (scan,) = scan_child([_on(_source_of(match, listed, paths), match)])
+    if scan.orphan_count != whole.orphan_count:
+        raise ValueError("the frame has the files in another order")
 
 
 def _whole_scan(match: Match, part: Scan, files: Mapping[str, CleanFile], paths: Sequence[str]) -> Scan:

@@ -47,7 +47,7 @@ class Source:
     has_lost_rows: bool = False
     # Why the `measure` column of its file cannot be trusted. None if it can.
     measure_fault: str | None = None
-    # For a child that was just loaded from known Parquet files.
+    # For a child that was just loaded from known files.
     files: ChildFiles | None = None
 
     @cached_property
@@ -157,6 +157,10 @@ class Source:
         for separator, called in _SEPARATORS.items():
             if len(columns) == 1 and name in (cell.strip('" \r') for cell in columns[0].split(separator)):
                 return f". It loaded as one column: the file is separated by {called}, so load it with that separator"
+        with ignoring_errors():
+            for column in self.head(1).select(pl.col(pl.List(pl.String))):
+                if f'"{name}":' in (column[0][0] or "") and column[0][0].startswith("{"):
+                    return f". The rows are nested in the JSON list {shown(column.name)}; save that list by itself"
         if alike:
             return f". Did you mean {shown(alike[0])}?"
         # A title row is shorter than the rows below it, so the reader may refuse those.

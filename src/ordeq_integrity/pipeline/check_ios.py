@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import time
 import typing
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -17,8 +16,8 @@ import polars as pl
 from ordeq import Input, Output
 
 from ordeq_integrity.errors import DeclarationError, ignoring_errors, reading_table
-from ordeq_integrity.files.parquet_files import parquet_files
-from ordeq_integrity.identity.ordeq_private import AnyIO, is_in_memory, load_options_of, own_fields
+from ordeq_integrity.files.lazy_ios import files_of
+from ordeq_integrity.identity.ordeq_private import AnyIO, is_in_memory, load_options_of, loading_with, own_fields
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.clean_files import ChildFiles
 from ordeq_integrity.measure.polars_unstable import pinned_schema
@@ -26,6 +25,7 @@ from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.tables import Adapter, adapter_of, find_adapter, without_wide_integers
 from ordeq_integrity.result.fields import Location, as_json
 from ordeq_integrity.store.folder import ResultsFolder, rows_file
+from ordeq_integrity.store.parent_keys import StoredShapes
 from ordeq_integrity.store.saved_rows import write_rows
 from ordeq_integrity.text import without_secrets
 
@@ -49,19 +49,33 @@ def is_lazy(table: Any) -> bool:
     return adapter is not None and not adapter.in_memory
 
 
-def load_with_files(name: str, io: AnyIO) -> Source:
-    """Call `load_source`, and add the list of the table's Parquet files if that is known for certain."""
-    listed_ns, options = time.time_ns(), load_options_of(io)
+def load_with_files(name: str, io: AnyIO, folder: ResultsFolder) -> Source:
+    """Call `load_source`, and add the table's files if they are known for certain.
+
+    What the load finds out about each file is stored, so that a later run need not open it.
+    """
+    options = load_options_of(io)
     # A cached frame may come from other files than those that the IO has now.
-    before = None if getattr(io, "is_persisted", True) else parquet_files(io, options)
-    source = load_source(name, io)
-    if before is None or not pin_files(source):
-        return source
-    after, loaded_by = parquet_files(io, options), repr((type(io), own_fields(io), options))
+    if getattr(io, "is_persisted", True) or (files := files_of(io, options)) is None:
+        return load_source(name, io)
+    fields = own_fields(io) | ({"path": files.identity} if files.identity else {})
+    loaded_by = repr((pl.__version__, type(io), fields, options))
     # If an option prints as its memory address, a change to it could not be detected.
-    if not after or list(after.fingerprints.items()) != list(before.fingerprints.items()) or " at 0x" in loaded_by:
-        return source
-    return replace(source, files=ChildFiles(source.native, after, loaded_by, listed_ns))
+    if " at 0x" in loaded_by:
+        return load_source(name, io)
+    cache = StoredShapes(folder, name, loaded_by)
+    stored = cache.read()
+    files.known = {path: file for path, file in stored.items() if file.version == files.versions.get(path)}
+    with loading_with(io, files.load_options()):
+        source = load_source(name, io)
+    with ignoring_errors():
+        if files.is_loaded_as(source.native):
+            new = [path for path, file in files.known.items() if stored.get(path) != file]
+            unsettled = set(new) - files.settled(new)
+            if (known := {path: file for path, file in files.known.items() if path not in unsettled}) != stored:
+                cache.write(known)
+            return replace(source, files=ChildFiles(source.native, files, loaded_by))
+    return source
 
 
 def pin_files(source: Source) -> bool:
@@ -99,7 +113,9 @@ def origin_of(name: str, io: AnyIO, *, is_current: bool = True, listed: ChildFil
         return {"table": name, "location": without_secrets(path.partition("?")[0]), "modified_at": None}
     place = Path(path).expanduser().absolute()
     with suppress(OSError, ValueError):
-        if listed and (known := [each.modified_ns / 1e9 for each in listed.files.fingerprints.values() if each]):
+        if listed and (
+            known := [each.modified_ns / 1e9 for each in listed.files.versions.values() if each.modified_ns]
+        ):
             newest = max(place.stat().st_mtime, *known)
         else:
             newest = max(each.stat().st_mtime for each in (place, *islice(place.rglob("*"), _MOST_FILES_DATED)))

@@ -261,7 +261,10 @@ class Guard:
             return replace(earlier, files=None)
         elif table.producer and not (is_saved and isinstance(io, Input) and io.is_persisted):
             return Source(table.name, self._returned[io])
-        source = (load_with_files if is_child and self._recorder.remembers_files else load_source)(table.name, io)
+        if is_child and self._recorder.remembers_files:
+            source = load_with_files(table.name, io, self._recorder.folder)
+        else:
+            source = load_source(table.name, io)
         # Cache it, so that nodes receive the frame that was checked. Each IO gets its own copy, as nodes may edit it.
         for each in (io, *table.copies):
             if isinstance(each, Input) and not each.is_persisted:

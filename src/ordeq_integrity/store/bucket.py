@@ -21,11 +21,14 @@ from itertools import count
 from typing import Any
 
 import obstore
-from obstore.exceptions import AlreadyExistsError, NotModifiedError, PreconditionError
+from obstore.exceptions import AlreadyExistsError, BaseError, NotModifiedError, PreconditionError
 
-from ordeq_integrity.store.bucket_client import connect, hide_credentials, polars_options, safe_errors
-from ordeq_integrity.store.files import NEW_RESULTS, STATE, Lease, LeaseTakenError, StoreError, concurrently
+from ordeq_integrity.errors import StoreError
+from ordeq_integrity.files.bucket_client import connect, hide_credentials, polars_options, safe_errors
+from ordeq_integrity.store.files import NEW_RESULTS, STATE, Lease, LeaseTakenError, concurrently
 
+# S3 copies no more than this in one request.
+_LARGEST_COPY = 5 * 10**9
 _WAIT_SECONDS = 120
 _SMALL_BYTES = 2**18
 # How many objects one request can delete.
@@ -206,7 +209,14 @@ class Bucket:
 
     def copy(self, name: str, to: str) -> None:
         with safe_errors(self.locate(to), "written"):
-            self._upload_store.copy(self._key(name), self._key(to))
+            try:
+                self._upload_store.copy(self._key(name), self._key(to))
+            except BaseError:
+                if self._store.head(self._key(name))["size"] <= _LARGEST_COPY:
+                    raise
+                with self.writing(to) as file:
+                    for block in self._upload_store.get(self._key(name)):
+                        file.write(bytes(block))
 
     def delete(self, name: str) -> None:
         # The name does not tell whether it is a file, because Spark writes a backlog file as a folder.

@@ -10,7 +10,6 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.result.fields import Location
 
 T = TypeVar("T")
@@ -24,10 +23,6 @@ _LOCK_WAIT_SECONDS = 30
 _PARTIAL = ".partial"
 _LONGEST_WRITE_SECONDS = 24 * 3600
 _RETRY_PAUSES = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 1)
-
-
-class StoreError(DeclarationError, OSError):
-    """An object store is down, or refuses a request."""
 
 
 class LeaseTakenError(Exception):

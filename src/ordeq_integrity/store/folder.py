@@ -7,17 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from hashlib import sha256
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.files.stores import bucket_url
 from ordeq_integrity.identity.partition import partition_from_text
 from ordeq_integrity.result.fields import Location
 from ordeq_integrity.store.files import STATE, Disk, Files
-from ordeq_integrity.text import needs_extra
 
 OUT_SETTING = "ORDEQ_INTEGRITY_OUT"
 DEFAULT_FOLDER = "integrity-results"
@@ -47,12 +46,6 @@ _IGNORED = (
 )
 _LONGEST_FILE_NAME = 200
 # What follows the `//` in each scheme: its description for messages, and its pattern.
-_BUCKETS = {
-    **dict.fromkeys(("s3", "gs", "az"), ("BUCKET", r"[\w.-]+")),
-    "abfss": ("CONTAINER@ACCOUNT.dfs.core.windows.net", r"[\w-]+@\w+\.dfs\.core\.windows\.net"),
-}
-# One slash is enough, because `Path` turns `s3://` into `s3:/`. A single letter is a Windows drive, not a scheme.
-_URL = re.compile(r"\s*([a-z][a-z0-9+.-]+):[/\\]", re.IGNORECASE)
 
 OutputDir = str | os.PathLike[str] | None
 
@@ -92,24 +85,11 @@ class ResultsFolder:
 
 
 def _files_at(place: str) -> Files:
-    """Open a path or a URL. Messages must not quote the URL, because it may contain credentials."""
-    if not (found := _URL.match(place)):
+    if (url := bucket_url(place, "the results folder")) is None:
         return Disk(Path(place).expanduser().absolute())
-    if (scheme := found[1].lower()) not in _BUCKETS:
-        raise DeclarationError(
-            f"the results folder cannot be at {scheme}://; give a path, or s3://, gs://, az:// or abfss://"
-        )
-    form, bucket = _BUCKETS[scheme]
-    if not (rest := re.fullmatch(rf"(//{bucket}(?:/(?!\.\.?(?:/|$))[^/?#]+)*)/*", place.strip().partition(":")[2])):
-        raise DeclarationError(
-            f"the results folder's URL must be text (not a Path) of the form {scheme}://{form}/FOLDER, with no "
-            "?, # or credentials; put credentials in environment variables"
-        )
-    if not find_spec("obstore"):
-        raise DeclarationError(needs_extra(f"a results folder at {scheme}://", "cloud"))
     from ordeq_integrity.store.bucket import Bucket
 
-    return Bucket(f"{scheme}:{rest[1]}")
+    return Bucket(url)
 
 
 def rows_file(kind: str, name: str, parent: int = 0) -> str:

@@ -8,14 +8,18 @@ an Arrow IPC stream. If it is damaged, or was written for another rule, it count
 import io
 import json
 import zlib
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
+import msgspec
 import polars as pl
 
 from ordeq_integrity.errors import ignoring_errors
+from ordeq_integrity.files.shapes import KnownFile, Shape
+from ordeq_integrity.files.stores import Version
 from ordeq_integrity.measure.clean_files import CleanFile, CleanRows, keys_not_in
 from ordeq_integrity.store.folder import CLEAN_FILES, PARENT_KEYS, ResultsFolder, digest
 
@@ -99,6 +103,37 @@ class ParentKeys:
         return clean.parent_keys[0] if clean else None
 
 
+class _Shapes(msgspec.Struct):
+    signature: str
+    shapes: list[Shape]
+    # By path: the file's version, and the place of its shape in `shapes`.
+    files: dict[str, tuple[Version, int]]
+
+
+class StoredShapes:
+    """The shapes of one table's files. `signature` describes how the table is loaded. An error costs only time."""
+
+    def __init__(self, folder: ResultsFolder, table: str, signature: str) -> None:
+        self._files, self._name = folder.files, f"{CLEAN_FILES}/{digest(table)}.shapes"
+        self._signature = digest(f"{_VERSION} {signature}")
+
+    def read(self) -> dict[str, KnownFile]:
+        with ignoring_errors():
+            content = self._files.read(self._name) or b""
+            if content[:_CHECKSUM_BYTES] == _checksum(content[_CHECKSUM_BYTES:]):
+                stored = msgspec.msgpack.decode(content[_CHECKSUM_BYTES:], type=_Shapes)
+                if stored.signature == self._signature:
+                    return {path: KnownFile(version, stored.shapes[at]) for path, (version, at) in stored.files.items()}
+        return {}
+
+    def write(self, known: Mapping[str, KnownFile]) -> None:
+        places: dict[Shape, int] = {}
+        files = {path: (version, places.setdefault(shape, len(places))) for path, (version, shape) in known.items()}
+        with ignoring_errors():
+            content = msgspec.msgpack.encode(_Shapes(self._signature, list(places), files))
+            self._files.write(self._name, _checksum(content) + content)
+
+
 def _decode(content: bytes | None) -> dict[str, CleanRows]:
     """Return the record by the hash of its signature, or nothing if the file cannot be used."""
     if not content or content[:_CHECKSUM_BYTES] != _checksum(memoryview(content)[_CHECKSUM_BYTES:]):
@@ -109,8 +144,8 @@ def _decode(content: bytes | None) -> dict[str, CleanRows]:
         header = json.loads(stream.readline())
         if header["version"] == _VERSION:
             files = {
-                path: CleanFile(tuple(fingerprint), size, rows, nulls, Decimal(total) if type(total) is str else total)
-                for path, (fingerprint, size, rows, nulls, total) in header["files"].items()
+                path: CleanFile(Version(*version), size, rows, nulls, Decimal(total) if type(total) is str else total)
+                for path, (version, size, rows, nulls, total) in header["files"].items()
             }
             keys = [pl.read_ipc_stream(stream.read(size)) for size in header["key_bytes"]]
             return {header["signature"]: CleanRows(files, keys)}

@@ -11,14 +11,14 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from ordeq_integrity.errors import DeclarationError, ignoring_errors, on_error
+from ordeq_integrity.errors import DeclarationError, StoreError, ignoring_errors, on_error
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.result.run import Ending, Run
 from ordeq_integrity.store import database, run_files
 from ordeq_integrity.store.database import HistoryError, merge_new_results
-from ordeq_integrity.store.files import StoreError, concurrently
+from ordeq_integrity.store.files import concurrently
 from ordeq_integrity.store.folder import (
     ACCEPTABLE,
     KINDS_OF_ROWS,

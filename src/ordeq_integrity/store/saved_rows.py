@@ -7,14 +7,13 @@ from typing import Any, Self
 
 import polars as pl
 
-from ordeq_integrity.errors import DeclarationError, on_error
+from ordeq_integrity.errors import DeclarationError, StoreError, on_error
 from ordeq_integrity.files import is_table_file
 from ordeq_integrity.measure.frame import safe_name, wrap
 from ordeq_integrity.measure.key_counts import ROWS, count_keys
 from ordeq_integrity.measure.tables import adapter_of
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.fields import Key, Location
-from ordeq_integrity.store.files import StoreError
 from ordeq_integrity.store.folder import KINDS_OF_ROWS, ResultsFolder, in_run
 from ordeq_integrity.store.legacy.runs import RUN_OF_0_1
 

@@ -23,6 +23,7 @@ from ordeq_integrity.adopt.discover.tables import Candidate, tables_at, tables_i
 from ordeq_integrity.declare.foreign_key import Declared
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.files import tables_in
+from ordeq_integrity.files.stores import is_url
 from ordeq_integrity.text import needs_extra
 
 _REASON = "the pipeline joins on it"
@@ -37,8 +38,8 @@ def find_keys(
 ) -> list[Proposal | LeftOut]:
     """Return the keys proposed for `place`, which is a path or a module, and everything that was left out."""
     path = Path(place)
-    if path.exists() and not is_code(place):
-        tables = tables_at(path, null, header)
+    if is_url(place) or (path.exists() and not is_code(place)):
+        tables = tables_at(place, null, header)
     elif path.suffix == ".py" or not all(part.isidentifier() for part in place.split(".")):
         raise DeclarationError(f"{place} is neither a folder, a zip or SQLite file, nor a module name")
     elif not source and (joined := _keys_of_joins(place)):

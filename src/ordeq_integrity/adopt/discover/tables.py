@@ -6,7 +6,6 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -70,7 +69,7 @@ class Candidate:
             return None
         null = f", null={literal(list(self.file.null))}" if self.file.null else ""
         header = "" if self.file.header else ", header=False"
-        return f"{self.name} = Table(path={literal(Path(self.file.path).as_posix())}{null}{header})"
+        return f"{self.name} = Table(path={literal(str(self.file.path))}{null}{header})"
 
     @cached_property
     def data(self) -> LoadedTable | str:
@@ -99,15 +98,15 @@ class Candidate:
         return False
 
 
-def tables_at(place: Path, null: Sequence[str], header: bool) -> list[Candidate]:
-    """Return the tables in a folder, a zip file or a SQLite database."""
+def tables_at(place: str, null: Sequence[str], header: bool) -> list[Candidate]:
+    """Return the tables in a folder, a zip file or a database file."""
     taken = {"ForeignKey", "Table"}
     tables = [
         Candidate(identifier(table_name(path), taken), Table(path=path, null=null, header=header), (table_name(path),))
         for path in tables_in(place)
     ]
     if not tables:
-        raise DeclarationError(f"{place} holds no CSV, Parquet, JSON, Excel or SQLite table")
+        raise DeclarationError(f"{place} holds no CSV, Parquet, JSON, Excel, SQLite or DuckDB table")
     return tables
 
 

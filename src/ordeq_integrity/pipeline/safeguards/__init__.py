@@ -10,6 +10,7 @@ from ordeq import Input
 from ordeq_integrity.declare.rule import Rule
 from ordeq_integrity.evaluate import Outcome, evaluate
 from ordeq_integrity.files import lake
+from ordeq_integrity.files.stores import locate
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.stored_table import StoredTable
@@ -75,7 +76,7 @@ def reader_of(*ios: AnyIO) -> Input[Any] | None:
     """Return an input on the table that these IOs share. We can read a local Delta or Iceberg table ourselves."""
     inputs: list[Input[Any]] = [io for io in ios if isinstance(io, Input)]
     paths = [StoredTable(io).local_path for io in ios]
-    inputs += [Table(path=path) for path in paths if path and lake.is_lake_table(path)]
+    inputs += [Table(path=path) for path in paths if path and lake.is_lake_table(*locate(path))]
     return next(iter(inputs), None)
 
 

@@ -10,7 +10,9 @@ from ordeq import Input
 
 from ordeq_integrity.errors import DeclarationError, Faults, ignoring_errors
 from ordeq_integrity.evaluate import Outcome
-from ordeq_integrity.files.parquet_files import Fingerprint, fingerprint, parquet_files
+from ordeq_integrity.files.file_set import FileSet
+from ordeq_integrity.files.lazy_ios import files_of
+from ordeq_integrity.files.stores import Store, Version
 from ordeq_integrity.identity.ordeq_private import AnyIO, load_options_of
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.source import Check, Source
@@ -162,16 +164,30 @@ def _with_frames(planned: PlannedCheck, check: Check, frames: Mapping[CheckedTab
 
 @dataclass
 class _WatchedFiles:
-    fingerprints: dict[str, Fingerprint | None]
+    files: FileSet
     # Lists the files again, for an engine that also reads files that were added later.
     list_files: Callable[[], list[str]] = list
     # For each node that uses the files' rows, the name of a check that has read them.
     users: dict[Step, str] = field(default_factory=dict)
+    # The versions that the run's own nodes have written.
+    written: dict[str, Version] = field(default_factory=dict)
 
-    def changed(self) -> dict[str, Fingerprint | None]:
-        """Return the new fingerprints of the files that differ. Deleted files are left out: reading them fails."""
-        now = {path: fingerprint(path) for path in (*self.fingerprints, *self.list_files())}
-        return {path: new for path, new in now.items() if new not in (self.fingerprints.get(path), None)}
+    def changed(self) -> dict[str, Version]:
+        added = _local_files([path for path in self.list_files() if path not in self.files.versions]).versions
+        return {path: now for path, now in {**self.files.changed(), **added}.items() if now != self.written.get(path)}
+
+    def describe(self, changed: Mapping[str, Version]) -> str:
+        earlier = {**self.files.versions, **self.written}
+        is_only_metadata = all(
+            path in earlier and now._replace(changed_ns=earlier[path].changed_ns) == earlier[path]
+            for path, now in changed.items()
+        )
+        files = some(list(changed), len(changed))
+        return f"{files}, or only its links or permissions as in a backup," if is_only_metadata else files
+
+
+def _local_files(paths: Sequence[str]) -> FileSet:
+    return FileSet(Store(), {path: version for path, version in Store().versions_of(paths).items() if version})
 
 
 class FileWatch:
@@ -180,7 +196,7 @@ class FileWatch:
         self._watched: dict[AnyIO, _WatchedFiles] = {}
 
     def add(self, check: PlannedCheck, sources: Mapping[CheckedTable, Source]) -> None:
-        """Take the fingerprints of a check's files. Call this before the check reads them."""
+        """Take the versions of a check's files. Call this before the check reads them."""
         graph = self._graph
         for table in (table for table in check.tables if is_lazy(sources[table].native)):
             if isinstance(sources[table].native, pl.LazyFrame):
@@ -189,9 +205,9 @@ class FileWatch:
             upstream = graph.lineage([table.producer]) if table.producer else ()
             ios = [io for step in upstream for io in step.node.inputs] if upstream else [table.io]
             if (listed := sources[table].files) and not upstream:
-                self._watched.setdefault(table.io, _WatchedFiles(dict(listed.files.fingerprints)))
+                self._watched.setdefault(table.io, _WatchedFiles(listed.files))
             self._watched |= {io: self._files_of(io) for io in ios if io not in self._watched}
-            if watched := [self._watched[io] for io in ios if self._watched[io].fingerprints]:
+            if watched := [self._watched[io] for io in ios if self._watched[io].files.versions]:
                 # A repaired child is made from its parents too.
                 tables = [table, check.child] if check.repairs else [table]
                 users = graph.made_from(step for each in tables for step in (*each.readers, each.producer) if step)
@@ -199,29 +215,28 @@ class FileWatch:
                     each.users = dict.fromkeys(users, check.name) | each.users
 
     def _files_of(self, io: AnyIO) -> _WatchedFiles:
-        if files := parquet_files(io, load_options_of(io)):
-            return _WatchedFiles(dict(files.fingerprints))
+        if files := files_of(io, load_options_of(io)):
+            return _WatchedFiles(files)
         is_loaded = isinstance(io, Input) and io.is_persisted and io not in self._graph.writers
         if not is_loaded or not is_lazy(frame := load_source("", io).native):
-            return _WatchedFiles({})
+            return _WatchedFiles(_local_files([]))
         list_files = StoredTable(io).local_data_files
-        fingerprints = {path: fingerprint(path) for path in list_files()}
         # Polars keeps the list of files that it first found.
-        return _WatchedFiles(fingerprints, list if isinstance(frame, pl.LazyFrame) else list_files)
+        return _WatchedFiles(_local_files(list_files()), list if isinstance(frame, pl.LazyFrame) else list_files)
 
     def changes_for(self, step: Step) -> Iterator[tuple[str, str]]:
         """Yield the name of each check whose files have changed before this node, with a list of those files."""
         for io, watched in self._watched.items():
             # Writers are included, because their own write would hide an earlier change.
             is_concerned = step in watched.users or (watched.users and self._graph.may_write(step, io))
-            if is_concerned and (changed := list(watched.changed())):
-                yield watched.users.get(step) or next(iter(watched.users.values())), some(changed, len(changed))
+            if is_concerned and (changed := watched.changed()):
+                yield watched.users.get(step) or next(iter(watched.users.values())), watched.describe(changed)
 
     def allow_writes_of(self, step: Step) -> list[AnyIO]:
-        """Take new fingerprints of the files that this node may just have saved. Return the IOs that changed."""
+        """Take the new versions of the files that this node may just have saved. Return the IOs that changed."""
         written = []
         for io, watched in self._watched.items():
             if watched.users and self._graph.may_write(step, io) and (changed := watched.changed()):
-                watched.fingerprints |= changed
+                watched.written |= changed
                 written.append(io)
         return written

@@ -14,12 +14,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 
+from ordeq_integrity.errors import StoreError
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.store import folder as names
 from ordeq_integrity.store.database import HistoryError, reading, upgrading
-from ordeq_integrity.store.files import StoreError, concurrently
+from ordeq_integrity.store.files import concurrently
 from ordeq_integrity.store.folder import DamagedFileError, ResultsFolder, StateFile, T, in_run
 from ordeq_integrity.store.legacy.runs import RUN_OF_0_1
 from ordeq_integrity.store.legacy.state_files import (

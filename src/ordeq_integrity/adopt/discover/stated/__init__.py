@@ -25,6 +25,8 @@ from ordeq_integrity.adopt.discover.stated.model import (
 from ordeq_integrity.adopt.discover.tables import Candidate, LoadedTable, identifier
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.files import table_name
+from ordeq_integrity.files.layout import count_expected, numbered
+from ordeq_integrity.files.stores import is_url
 
 _KINDS = "a dbt project's properties, an ODCS contract or a data package"
 
@@ -96,8 +98,8 @@ def resolve_keys(
 def _key(stated: StatedKey, child: Candidate, parent: Candidate, reason: str) -> DraftKey:
     if not stated.on or len(stated.on) != len(stated.parent_on):
         raise UnusableKeyError("the source does not give a column of the parent for each column of the key")
-    on = tuple(column_in(child, name) for name in stated.on)
-    parent_on = tuple(column_in(parent, name) for name in stated.parent_on)
+    on = tuple(_column(child, stated.child, name) for name in stated.on)
+    parent_on = tuple(_column(parent, stated.parent, name) for name in stated.parent_on)
     if child is parent and on == parent_on:
         raise UnusableKeyError("a column that refers to itself always passes")
     filtered = {"where": child, "parent_where": parent}
@@ -106,6 +108,23 @@ def _key(stated: StatedKey, child: Candidate, parent: Candidate, reason: str) ->
         for option, value in stated.options.items()
     }
     return DraftKey(child, parent, on, parent_on, reason, options)
+
+
+def _column(table: Candidate, stated: StatedTable, name: str) -> str:
+    """In a file with no header, a column is known by its place in the source's table."""
+    columns = [column.lower() for column in stated.columns]
+    if table.file and not table.file.header and _names_in(table) == numbered(len(columns)) and name.lower() in columns:
+        return str(columns.index(name.lower()) + 1)
+    return column_in(table, name)
+
+
+def _names_in(table: Candidate) -> list[str]:
+    return table.data.first_rows.columns if isinstance(table.data, LoadedTable) else []
+
+
+def _lacks_header(table: Candidate, stated: StatedTable) -> bool:
+    """Return True if the file's first row has as many cells as the table has columns, and names none of them."""
+    return len(names := _names_in(table)) == len(stated.columns) > 0 and not count_expected(names, stated.columns)
 
 
 class _TableFinder:
@@ -128,7 +147,8 @@ class _TableFinder:
         null = tuple(dict.fromkeys([*table.file.null, *sorted(*stated.null or [()])]))
         if (table.name, null) not in self._definitions:
             name = identifier(table.name, self._variables)
-            self._definitions[table.name, null] = replace(table, name=name, io=replace(table.file, null=null))
+            file = replace(table.file, null=null, header=table.file.header and not _lacks_header(table, stated))
+            self._definitions[table.name, null] = replace(table, name=name, io=file)
         return self._definitions[table.name, null]
 
     def _only_match(self, stated: StatedTable) -> Candidate:
@@ -147,7 +167,7 @@ class _TableFinder:
 def _combined_files(stated: StatedTable, tables: Sequence[Candidate]) -> Candidate | None:
     """Return one table whose pattern matches exactly the source's files. Return None if they already are one table."""
     found = {table for alias in stated.aliases for table in _named(StatedTable(alias), tables)}
-    files = {Path(table.file.path): table.file for table in found if table.file}
+    files = {Path(table.file.path): table.file for table in found if table.file and not is_url(table.file.path)}
     folders = {table_name(Path(name).parent) for name in stated.files}
     if len(folders) == 1 and len(found) == sum(map(Path.is_dir, files)):
         return None

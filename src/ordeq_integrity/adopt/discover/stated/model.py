@@ -36,6 +36,8 @@ class StatedTable:
     # Other names to try, in order.
     aliases: tuple[str, ...] = field(default=(), compare=False)
     files: tuple[str, ...] = field(default=(), compare=False)
+    # All its columns in their order, if the source gives that.
+    columns: tuple[str, ...] = field(default=(), compare=False)
     # For each of the key's columns, the texts that mean null.
     null: frozenset[frozenset[str]] = field(default=frozenset(), compare=False)
 

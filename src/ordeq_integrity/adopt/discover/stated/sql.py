@@ -14,14 +14,15 @@ import sqlite3
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from ordeq_integrity.adopt.discover.keys import LeftOut
 from ordeq_integrity.adopt.discover.stated.model import StatedKey, StatedTable, nulls_option
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.files.content import is_sqlite, sqlite_database
+from ordeq_integrity.files.containers import MAGIC_BYTES, kind_of, sqlite_database
+from ordeq_integrity.files.stores import Store
 
 _TABLE_NAME = r"\S+(?: (?:\. )+\S+)*"
 _TABLE = re.compile(rf"(?i) (CREATE|ALTER) (?:\w+ ){{0,4}}?TABLE (?:ONLY )?({_TABLE_NAME})")
@@ -36,6 +37,8 @@ _PRIMARY_KEY = re.compile(rf"(?i) PRIMARY KEY(?: \w*CLUSTERED)?{_COLUMNS}")
 _NOT_NULL = re.compile(r"(?i) (?:CONSTRAINT \S+ )?NOT NULL (\S+)| (\S+) .*?(?<!\bIS )(?<!\bDROP )\bNOT NULL ")
 _NULLABLE = re.compile(r"(?i) (\S+) (?:DROP NOT|\S+(?: \( [^()]* \))?) NULL ")
 _DROP = re.compile(r"(?i) DROP (?:CONSTRAINT|FOREIGN KEY) (\S+)")
+_NOT_A_COLUMN = re.compile(r"(?i) (?:CONSTRAINT|PRIMARY|FOREIGN|UNIQUE|CHECK|KEY|INDEX|FULLTEXT|SPATIAL|EXCLUDE|LIKE) ")
+_MOVES_COLUMNS = re.compile(r"(?i) (?:DROP COLUMN|FIRST|AFTER) ")
 _RUNS_LATER_OR_IS_DATA = re.compile(r"(?i) (?:CREATE (?:OR \w+ )?(?:PROC|PROCEDURE|FUNCTION|TRIGGER)|INSERT) ")
 
 Content = bytes | mmap.mmap
@@ -72,6 +75,7 @@ _QUOTED_KEY = re.compile(r"(?i)(?=.*(?:CREATE|ALTER)(?:%..)++TABLE).*REFERENCES"
 class _TableSchema:
     """What the statements so far say about one table."""
 
+    columns: tuple[str, ...] = ()
     primary_key: tuple[str, ...] = ()
     # In lower case.
     not_null: set[str] = field(default_factory=set)
@@ -110,7 +114,13 @@ def keys_in(path: Path) -> Iterator[StatedKey | LeftOut]:
             is_new = verb.upper() == "CREATE"
             table = _table(name) if is_new else _defined(_table(name), definitions)
             if body.startswith(" ( ") or not is_new:
-                unread -= sum(definitions[table].apply(table, clause) for clause in _clauses(body, is_new))
+                clauses = list(_clauses(body, is_new))
+                unread -= sum(definitions[table].apply(table, clause) for clause in clauses)
+                if is_new:
+                    columns = (clause for clause in clauses if not _NOT_A_COLUMN.match(clause))
+                    definitions[table].columns = tuple(_name(clause.split()[0]) for clause in columns)
+                elif _MOVES_COLUMNS.search(body):
+                    definitions[table].columns = ()
         if unread > 0:
             start = " ".join(statement.text[:400].split())[:100]
             yield LeftOut(f"{path}, line {statement.line}", f"a key in this statement cannot be read: {start}")
@@ -121,7 +131,8 @@ def keys_in(path: Path) -> Iterator[StatedKey | LeftOut]:
             parent = _defined(key.parent, definitions, child.schema)
             parent_on = key.parent_on or definitions.get(parent, _TableSchema()).primary_key
             nulls = nulls_option([definition.requires(name) for name in key.on], match_full=is_full)
-            yield StatedKey(child, parent, key.on, parent_on, {"nulls": nulls})
+            parent = replace(parent, columns=definitions.get(parent, _TableSchema()).columns)
+            yield StatedKey(replace(child, columns=definition.columns), parent, key.on, parent_on, {"nulls": nulls})
 
 
 def _clauses(body: str, is_new: bool) -> Iterator[str]:
@@ -213,7 +224,7 @@ def _line_ends(content: Content, start: int, end: int) -> int:
 def _content(path: Path) -> Content:
     """Return a dump as UTF-8. For a SQLite database, return a PRAGMA that marks the dialect, then its tables' SQL."""
     try:
-        if is_sqlite(path):
+        if kind_of("", Store().head(str(path), MAGIC_BYTES)) == "sqlite":
             with sqlite_database(path) as database:
                 tables = database.execute("select sql from sqlite_master where type = 'table'")
                 return "\n;\n".join(["PRAGMA foreign_keys", *(sql for (sql,) in tables)]).encode()

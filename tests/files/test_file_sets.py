@@ -7,11 +7,11 @@ from pathlib import Path
 import polars as pl
 import pytest
 from deltalake import DeltaTable, write_deltalake
-from ordeq_polars import PolarsEagerParquet, PolarsLazyParquet
+from ordeq_polars import PolarsEagerParquet, PolarsLazyCSV, PolarsLazyParquet
 from polars.testing import assert_frame_equal
 
 from ordeq_integrity import Table
-from ordeq_integrity.files.parquet_files import parquet_files
+from ordeq_integrity.files.lazy_ios import files_of
 
 FILES = {
     "hive/store=7/a.parquet": {"k": ["x", ""]},
@@ -29,6 +29,9 @@ FILES = {
 def _tables():
     for name, columns in FILES.items():
         pl.DataFrame(columns).write_parquet(name, mkdir=True)
+    for day, text in enumerate(["k,n\na,007\n", 'k,n\n"b",NA\n', "k,n\n\nc,1\n", "k,n\n"]):
+        Path(f"days/day={day}").mkdir(parents=True)
+        Path(f"days/day={day}/part.csv").write_text(text)
     for more in ({}, {"added": [1, 2]}, {}):
         batch = pl.DataFrame({"day": [date(2026, 1, 2), None], "k": ["x", ""], "shelf": ["a b%", "007"], **more})
         write_deltalake("delta", batch.to_arrow(), mode="append", schema_mode="merge", partition_by=["shelf", "day"])
@@ -43,6 +46,8 @@ def _tables():
         (PolarsLazyParquet(path="hive/*/*.parquet"), {"hive_partitioning": True}),
         (PolarsLazyParquet(path="hive/store=7/a.parquet"), {}),
         (PolarsLazyParquet(path=Path("wider")), {"missing_columns": "insert"}),
+        (PolarsLazyCSV(path="days/*/*.csv"), {"schema_overrides": {"n": pl.String}, "include_file_paths": "file"}),
+        (Table(path="days", null="NA"), {}),
         (Table(path="hive"), {}),
         (Table(path="hive/store=7/a.parquet", columns=["K"]), {}),
         (Table(path="mixed", null=["NA", "1"]), {}),
@@ -51,30 +56,27 @@ def _tables():
     ids=str,
 )
 def test_the_files_one_by_one_are_the_table(io, options):
-    whole, files = io.load(**options).collect(), parquet_files(io, options)
-    assert_frame_equal(pl.concat(files.scan([path], whole.schema).collect() for path in files.fingerprints), whole)
-    assert_frame_equal(files.scan(list(files.fingerprints), whole.schema).collect(), whole)
+    whole, files = io.load(**options).collect(), files_of(io, options)
+    assert files.is_loaded_as(io.load(**files.load_options()))
+    assert_frame_equal(pl.concat(files.scan([path]).collect() for path in files.versions), whole)
+    assert_frame_equal(files.scan(list(files.versions)).collect(), whole)
+    assert files.rows_in(list(files.versions)) == [files.scan([path]).collect().height for path in files.versions]
 
 
 def test_files_cannot_be_scanned_apart_if_their_rows_depend_on_more():
-    batch = pl.DataFrame({"k": [1]}).to_arrow()
-    write_deltalake("vectors", batch, configuration={"delta.enableDeletionVectors": "true"})
-    for io, options in [(Table(path="vectors"), {}), (PolarsLazyParquet(path="hive"), {"n_rows": 1})]:
-        files = parquet_files(io, options)
-        assert files.scan(list(files.fingerprints), io.load(**options).collect_schema()) is None
+    io = PolarsLazyParquet(path="hive")
+    assert not files_of(io, {"n_rows": 1}).is_loaded_as(io.load(n_rows=1))
 
 
 def test_other_files_are_not_known():
-    Path("a.csv").write_text("k\n1\n")
-    others = [Table(path="a.csv"), Table(path="absent"), PolarsEagerParquet(path="wider/a.parquet")]
-    for io in [*others, PolarsLazyParquet(path="http://127.0.0.1:9/a.parquet")]:
-        assert parquet_files(io, {}) is None
+    for io in [Table(path="absent"), PolarsEagerParquet(path="wider/a.parquet")]:
+        assert files_of(io, {}) is None
 
 
 def test_a_rewrite_that_keeps_size_and_modification_time_is_noticed():
-    files, file = parquet_files(Table(path="wider"), {}), Path("wider/b.parquet").absolute()
-    assert files.changed() == []
+    files, file = files_of(Table(path="wider"), {}), Path("wider/b.parquet").absolute()
+    assert files.changed() == {}
     before = file.stat()
     pl.DataFrame({"k": [4]}).write_parquet(file)
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert (file.stat().st_size, files.changed()) == (before.st_size, [str(file)])
+    assert (file.stat().st_size, list(files.changed())) == (before.st_size, [str(file)])

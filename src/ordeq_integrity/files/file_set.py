@@ -1,0 +1,69 @@
+"""A table as a set of files, each with a version. The cache and the test for files that change both use this."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from ordeq_integrity.files.shapes import KnownFile
+from ordeq_integrity.files.stores import Store, Version
+
+# Two writes within one tick of the file system's clock give the same times. Some clocks tick every two seconds.
+_SECOND_NS = 1_000_000_000
+_FINE_TICK_NS, _COARSE_TICK_NS = _SECOND_NS // 10, 3 * _SECOND_NS
+# Each query uses a thread, and Polars limits its threads.
+_QUERIES_AT_ONCE = 64
+
+
+class FileSet:
+    # What identifies the table in place of the IO's path, if that changes with each commit.
+    identity: str | None = None
+
+    def __init__(self, store: Store, versions: Mapping[str, Version], listed_ns: int | None = None) -> None:
+        self.store = store
+        # By path, in the order of the table's rows.
+        self.versions = versions
+        # A time before the versions were read.
+        self._listed_ns = time.time_ns() if listed_ns is None else listed_ns
+        # The files whose shape the load has found, or need not find because an earlier run did.
+        self.known: dict[str, KnownFile] = {}
+
+    def load_options(self) -> Mapping[str, Any]:
+        """Return the options with which the IO loads these files, and opens none that is known."""
+        return {}
+
+    def is_loaded_as(self, frame: pl.LazyFrame) -> bool:
+        """Return whether the frame, which the IO has just loaded, has exactly the rows of these files."""
+        return False
+
+    def scan(self, paths: Sequence[str]) -> pl.LazyFrame:
+        """Scan one or more of the files as they are in the loaded frame."""
+        raise NotImplementedError
+
+    def rows_in(self, paths: Sequence[str]) -> list[int]:
+        return count_each([self.scan([path]) for path in paths])
+
+    def confirms_order(self) -> bool:
+        """Return whether the loaded frame is known to have the files in the order of `versions`."""
+        return True
+
+    def changed(self, paths: Sequence[str] | None = None) -> dict[str, Version]:
+        """Return the new version of each file that was written after it was listed. Reading a deleted one fails."""
+        now = self.store.anew().versions_of(self.versions if paths is None else paths)
+        return {path: version for path, version in now.items() if version and version != self.versions[path]}
+
+    def settled(self, paths: Sequence[str]) -> set[str]:
+        """Return the files that are still unchanged, and whose version another write would be certain to change."""
+        changed = self.changed(paths)
+        return {path for path in paths if path not in changed and self._is_old_enough(self.versions[path])}
+
+    def _is_old_enough(self, version: Version) -> bool:
+        tick = _FINE_TICK_NS if version.changed_ns % _SECOND_NS else _COARSE_TICK_NS
+        return max(version.modified_ns, version.changed_ns) < self._listed_ns - tick
+
+
+def count_each(frames: Sequence[pl.LazyFrame]) -> list[int]:
+    queries = [frame.select(pl.len()) for frame in frames]
+    batches = (queries[start : start + _QUERIES_AT_ONCE] for start in range(0, len(queries), _QUERIES_AT_ONCE))
+    return [count.item() for batch in batches for count in pl.collect_all(batch)]

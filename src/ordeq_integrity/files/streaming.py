@@ -1,0 +1,50 @@
+"""Streams frames that are made only when a query runs."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+Item = TypeVar("Item")
+Made = TypeVar("Made")
+
+_FILES_AT_ONCE = 8
+
+
+def one_after_another(
+    frames: Callable[[], Iterable[pl.LazyFrame]],
+    schema: pl.Schema,
+    around: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> pl.LazyFrame:
+    """Return one frame with the rows of all the frames. Each query calls `frames` again, inside `around`."""
+
+    def batches(
+        columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        with around():
+            for rows in frames():
+                if limit is not None:
+                    first = rows.head(limit).collect()
+                    rows, limit = first.lazy(), limit - first.height
+                if predicate is not None:
+                    rows = rows.filter(predicate)
+                if columns is not None:
+                    rows = rows.select(pl.nth(schema.names().index(name)) for name in columns)
+                yield from rows.collect_batches()
+                if limit == 0:
+                    return
+
+    return register_io_source(batches, schema=schema)
+
+
+def a_few_at_once(make: Callable[[Item], Made], items: Sequence[Item]) -> Iterator[Made]:
+    """Like `map`, in threads. It works only a little ahead, because each result may hold a whole file."""
+    if len(items) == 1:
+        yield make(items[0])
+        return
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        for start in range(0, len(items), _FILES_AT_ONCE):
+            yield from pool.map(make, items[start : start + _FILES_AT_ONCE])
