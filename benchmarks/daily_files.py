@@ -7,14 +7,19 @@ from functools import partial
 from pathlib import Path
 
 import polars as pl
+import pytest
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.s3.models import s3_backends
 from ordeq import IO, node
 from ordeq_polars import PolarsLazyCSV, PolarsLazyParquet
 
 from benchmarks.later_runs import FILES, SCALE, SETTLING_SECONDS, best
-from benchmarks.timing import header, made, milliseconds, orphan_counts, quiet_duckdb, row
+from benchmarks.timing import DATA, header, made, milliseconds, orphan_counts, quiet_duckdb, row
 from ordeq_integrity import ForeignKey, Table
+from tests.support.buckets import S3
 
 ROWS_PER_FILE, PRODUCTS = int(60_000 * SCALE), 50_000
+KINDS = [("parquet", PolarsLazyParquet), ("parquet", Table), ("csv", PolarsLazyCSV), ("csv", Table)]
 
 
 def product(number: pl.Expr) -> pl.Expr:
@@ -74,14 +79,41 @@ class Days:
             return [database.execute(query, [self.pattern, str(self.products)]).fetchall()[0][0]]
 
 
+def in_a_bucket(suffix: str, kind: type, server: S3) -> None:
+    """Count what a later run moves. The results folder is local, so all requests are for the table."""
+    days, root = Days(suffix), os.environ["ORDEQ_INTEGRITY_OUT"]
+    backend, (bucket, prefix) = s3_backends[DEFAULT_ACCOUNT_ID]["aws"], root.split("/")[2:]
+    *old, new = files = sorted((days.root / "orders").iterdir())
+    days.pattern = f"{root}/*.{suffix}"
+    for batch in (old, [new]):
+        for file in batch:
+            backend.put_object(bucket, f"{prefix}/{file.name}", file.read_bytes())
+        server.requests, server.bytes_moved = [], 0
+        assert days.ours(kind) == [0]
+    for_old_files = sum(each.path.rpartition("/")[2] in {file.name for file in old} for each in server.requests)
+    share = server.bytes_moved / sum(file.stat().st_size for file in files)
+    row(label_of(suffix, kind), len(server.requests), for_old_files, f"{share:.1%}")
+
+
+def label_of(suffix: str, kind: type) -> str:
+    return f"`Table` on `*.{suffix}`" if kind is Table else f"`{kind.__name__}`"
+
+
 def main() -> None:
     title = f"{FILES:,} files, {FILES * ROWS_PER_FILE:,} rows"
     header(title, "Polars", "DuckDB", "First run", "Faster by", "A later run", "Faster by")
-    for suffix, lazy in (("parquet", PolarsLazyParquet), ("csv", PolarsLazyCSV)):
-        for kind, label in ((lazy, f"`{lazy.__name__}`"), (Table, f"`Table` on `*.{suffix}`")):
-            days = Days(suffix)
-            peers = [best(peer, list)[0] for peer in (days.polars, days.duckdb)]
-            ours = partial(days.ours, kind)
-            times = best(ours, days.forget)[0], best(ours, days.add_day, rounds=5)[0]
-            cells = (cell for each in times for cell in (milliseconds(each), f"{min(peers) / each:.1f}x"))
-            row(label, *map(milliseconds, peers), *cells)
+    for suffix, kind in KINDS:
+        days = Days(suffix)
+        peers = [best(peer, list)[0] for peer in (days.polars, days.duckdb)]
+        ours = partial(days.ours, kind)
+        times = best(ours, days.forget)[0], best(ours, days.add_day, rounds=5)[0]
+        cells = (cell for each in times for cell in (milliseconds(each), f"{min(peers) / each:.2f}x"))
+        row(label_of(suffix, kind), *map(milliseconds, peers), *cells)
+    print()
+    header("A later run in a bucket (moto's S3)", "Requests", "For old files", "Share of the bytes")
+    with S3().listening() as server, pytest.MonkeyPatch.context() as environment:
+        for suffix, kind in KINDS:
+            server.use_new_bucket(environment, DATA)
+            environment.setenv("AWS_ALLOW_HTTP", "true")
+            in_a_bucket(suffix, kind, server)
+            s3_backends[DEFAULT_ACCOUNT_ID]["aws"].reset()

@@ -157,7 +157,9 @@ class Month:
         while not self.only_versions(day):
             self.run(day := self.write_next_day())
         old = self.draw.choice(self.only_versions(day))
-        self.feed[day][self.feed[day].index(old)] = self.change(day, old.id)
+        self.feed[day][self.feed[day].index(old)] = new = self.change(day, old.id)
+        if old in self.waited:
+            self.waited.add(new)
         # If the row was replayed, its day must wait until the other day has given it back.
         self.allowed_stops.add(RECALLED)
         self.run(day)
@@ -253,8 +255,11 @@ STEPS = {
     "removed_check": 1,
 }
 
+# A backfill corrects a row while a later partition is replaying it.
+RARE_SEEDS = [741]
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEQUENCES", cases(3, 24)))))
+
+@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("SEQUENCES", cases(3, 24)))), *RARE_SEEDS}))
 def test_a_random_month_ends_as_if_no_parent_had_been_late(seed):
     month, drawn = Month(seed), Counter()
     month.new_day()

@@ -168,3 +168,11 @@ def test_int96_times_beyond_the_range_of_nanoseconds_are_exact(load):
         parquet.write_table(rows, f"spark/{number}.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
     assert load(name="spark").collect()["at"].to_list() == times
     assert load(name="spark/1.parquet").collect().item() == times[1]
+
+
+def test_many_parts_whose_columns_alternate_keep_their_order(load):
+    for number in range(70):
+        pl.DataFrame({"k": number, **({"odd": 1} if number % 2 else {})}).write_parquet(f"t/{number:02}.pq", mkdir=True)
+    table = load(name="t")
+    assert table.collect()["k"].to_list() == list(range(70))
+    assert table.head(40).filter(odd=1).select(pl.len()).collect().item() == 20

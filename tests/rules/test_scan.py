@@ -11,7 +11,7 @@ from ordeq import Input, node
 from ordeq_polars import PolarsLazyParquet
 
 from ordeq_integrity import ForeignKey, Table, check, run
-from ordeq_integrity.measure import remembered_files
+from ordeq_integrity.files.file_set import FileSet
 from ordeq_integrity.measure.polars_unstable import is_cheap_to_repeat
 from support.effort import cases
 from support.oracle import expected
@@ -110,7 +110,7 @@ def test_a_clean_partition_is_checked_without_opening_the_others(tmp_path, where
 
 @pytest.mark.parametrize(("where", "scanned_again"), [("day = 2", 1), ("day = 2 and k > 0", 0)])
 def test_a_small_partition_is_read_again_and_not_cached(tmp_path, monkeypatch, where, scanned_again):
-    monkeypatch.setattr(remembered_files, "_is_settled", lambda *_: True)
+    monkeypatch.setattr(FileSet, "_is_old_enough", lambda *_: True)
     sales = PolarsLazyParquet(path=write_days(tmp_path / "sales", pl.DataFrame({"k": 1, "day": range(4)})))
     key = ForeignKey(sales, Input(pl.DataFrame({"k": [1]})), on="k", where=where, name="key")
 

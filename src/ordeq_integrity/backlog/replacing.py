@@ -46,8 +46,8 @@ def replace_older_versions(
         own = pl.concat([own, _deletes(draft, versions, owed, owed_keys, own)], how="diagonal")
     affected = set(owed_keys.join(own, on=versions.names, how="semi")[FILE].unique())
     for entry in _outdated(draft, versions, [entry for entry in owed if entry.file in affected], own):
-        # The partition into which it was replayed still has the old version.
-        draft.outdates_later_partitions |= entry.state == "delivered"
+        # The later partition into which it was replayed has the old version, or is saving it at this moment.
+        draft.outdates_later_partitions |= entry.is_replayed and entry.target in draft.later and not draft.run.appends
         is_needed_by_rerun = draft.run.merges or not draft.snapshot
         is_kept = entry.is_set_aside and entry.partition is not None and is_needed_by_rerun
         draft.put(entry.start_replacing(draft.run, is_kept=is_kept))

@@ -95,7 +95,9 @@ def _lines(joins: list[dict[str, Any]], nodes: int) -> Iterator[str]:
 def discover(
     place: Annotated[
         str,
-        typer.Argument(metavar="TABLES", help="A folder, a zip or SQLite file, a catalog module or a pipeline module."),
+        typer.Argument(
+            metavar="TABLES", help="A folder or URL, a zip or database file, a catalog or a pipeline module."
+        ),
     ],
     source: Annotated[
         Path | None,

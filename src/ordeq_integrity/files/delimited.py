@@ -6,21 +6,31 @@ merge rows. It is therefore given only text that matches the pattern of standard
 
 import codecs
 import csv
-import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
 from functools import partial
 from itertools import chain, islice, pairwise
 from types import SimpleNamespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from ordeq_integrity.files.content import BLOCK, Content, UnreadableError, head, in_memory, open_text, stream
-from ordeq_integrity.files.layout import SAMPLE_ROWS, SEPARATORS, Dialect, Layout, filled_width, find_layout, parser
+from ordeq_integrity.files.content import BLOCK, Content, UnreadableError, as_utf8, head, in_memory, open_text, stream
+from ordeq_integrity.files.even_lines import count_even_lines, line_offsets, read_block
+from ordeq_integrity.files.layout import (
+    SAMPLE_ROWS,
+    SEPARATORS,
+    Dialect,
+    Layout,
+    column_names,
+    count_expected,
+    filled_width,
+    find_layout,
+    parser,
+)
 from ordeq_integrity.files.shapes import BLANKS, RESERVED, CsvFormat
+from ordeq_integrity.files.streaming import a_few_at_once
 from ordeq_integrity.text import counted
 
 if TYPE_CHECKING:
@@ -28,7 +38,6 @@ if TYPE_CHECKING:
 
 
 _MOST_CELLS_IN_A_PATTERN = 1000
-_MOST_THREADS = 8
 
 _ZLIB_MAGIC = (b"x^", b"x\x01", b"x\xda")  # Polars would try to unpack a file whose header starts so.
 _NO_QUOTES = "--no-quotes (quotes=False)"
@@ -61,20 +70,16 @@ def _traits_of(content: Content, start: int, layout: Layout) -> set[Trait]:
     quick_tests[Trait.IRREGULAR] = ~_is_simple(layout)
 
     def check_lines(bounds: tuple[int, int]) -> set[Trait]:
-        with stream(content) as file:
-            file.seek(bounds[0])
-            return _found_in(file.read(bounds[1] - bounds[0]), quick_tests)
+        return _found_in(read_block(content, bounds), quick_tests)
 
     found: set[Trait] = set()
-    offsets = list(_line_offsets(content, start))
-    with ThreadPoolExecutor(min(pl.thread_pool_size(), _MOST_THREADS)) as pool:
-        for offset, traits in zip(offsets, pool.map(check_lines, pairwise(offsets)), strict=False):
-            if Trait.IRREGULAR in traits:
-                pool.shutdown(cancel_futures=True)
-                rest = _row_blocks(content, offset, has_quotes=layout.dialect.has_quotes)
-                # The line end before the block lets the patterns see where its first row starts.
-                return found.union(*(_found_in(b"\n" + block, tests) for block in rest))
-            found |= traits
+    offsets = list(line_offsets(content, start))
+    for offset, traits in zip(offsets, a_few_at_once(check_lines, list(pairwise(offsets))), strict=False):
+        if Trait.IRREGULAR in traits:
+            rest = _row_blocks(content, offset, has_quotes=layout.dialect.has_quotes)
+            # The line end before the block lets the patterns see where its first row starts.
+            return found.union(*(_found_in(b"\n" + block, tests) for block in rest))
+        found |= traits
     return found
 
 
@@ -88,16 +93,6 @@ def _row_blocks(content: Content, start: int, *, has_quotes: bool) -> Iterator[b
                 quotes += line.count(b'"')
                 block += line
             yield bytes(block)
-
-
-def _line_offsets(content: Content, offset: int) -> Iterator[int]:
-    """Yield the offsets that cut the text into blocks of whole lines, the first and the last included."""
-    with stream(content) as file:
-        size = file.seek(0, io.SEEK_END)
-        while offset < size:
-            yield offset
-            offset = file.seek(offset + 4 * BLOCK) + len(file.readline())
-        yield size
 
 
 def _found_in(block: bytes, tests: Mapping[Trait, pl.Expr]) -> set[Trait]:
@@ -137,8 +132,40 @@ def _escaped_separator(layout: Layout) -> str:
     return rf"\x{ord(layout.dialect.separator):02x}"
 
 
-def prepare_delimited(content: Content, table: "Table") -> tuple[Content, CsvFormat]:
-    """Check the text. Return it, or a copy if Polars would misread it, with the format in which to scan that."""
+class Delimited(NamedTuple):
+    # The text itself, or a copy if Polars would misread it.
+    content: Content
+    format: CsvFormat
+    # None if they were not counted.
+    rows: int | None = None
+
+
+def prepare_delimited(content: Content, table: "Table", name: str) -> Delimited:
+    """Check the text, and find out how to scan it."""
+    return _with_even_lines(content, table) or _with_any_lines(as_utf8(content, table.encoding, name), table)
+
+
+def _with_even_lines(content: Content, table: "Table") -> Delimited | None:
+    """If all lines have the cells of the first, and that has only one kind of separator, it alone gives the layout."""
+    if table.encoding or b"\0" in head(content, 4096):
+        return None
+    with open_text(content, errors="replace") as text:
+        header = text.readline(BLOCK)
+    separator, *others = [each for each in table.separator or SEPARATORS if each in header] or [""]
+    if not table.header or table.skip_lines or not (separator and separator.isascii()) or others:
+        return None
+    if f"{separator} " in header or '"' in header or header.lower().startswith("sep=") or not header.endswith("\n"):
+        return None
+    cells = header.rstrip("\r\n").split(separator)
+    if filled_width(cells) < len(cells) or count_expected(cells, table.columns) < len(table.columns):
+        return None
+    if head(content, 2) in _ZLIB_MAGIC or (lines := count_even_lines(content, separator, len(cells))) is None:
+        return None
+    layout = Layout(Dialect(separator, has_quotes=False), column_names(cells, table.columns, "line 1"), 1)
+    return Delimited(content, _format_of(content, layout, set(), table.null), lines - 1)
+
+
+def _with_any_lines(content: Content, table: "Table") -> Delimited:
     with open_text(content) as text:
         lines = list(islice(text, (table.skip_lines or 0) + 5 * SAMPLE_ROWS))
     layout = find_layout(lines, table)
@@ -159,8 +186,8 @@ def prepare_delimited(content: Content, table: "Table") -> tuple[Content, CsvFor
         rows = (as_line(row) for _, row in _rows(content, layout))
         copy = in_memory(chain([b"\n"], rows), "text that is not standard CSV")
         rewritten = Layout(Dialect(",", has_quotes=True), layout.names, lines_above_rows=1)
-        return copy, _format_of(copy, rewritten, set(Trait) - {Trait.BLANK_ROWS}, nulls)
-    return content, _format_of(content, layout, traits, nulls)
+        return Delimited(copy, _format_of(copy, rewritten, set(Trait) - {Trait.BLANK_ROWS}, nulls))
+    return Delimited(content, _format_of(content, layout, traits, nulls))
 
 
 def _with_quoted_markers_as_values(

@@ -20,6 +20,7 @@ from ordeq_integrity.files.lake import LakeFiles
 from ordeq_integrity.files.parts import partition_of
 from ordeq_integrity.files.shapes import RESERVED, parsed
 from ordeq_integrity.files.stores import Store, Version, is_url
+from ordeq_integrity.files.streaming import concatenated
 
 if TYPE_CHECKING:
     from ordeq_integrity.files.table import Table
@@ -98,7 +99,7 @@ class DeltaFiles(LakeFiles):
     def scan_files(self, paths: Sequence[str]) -> pl.LazyFrame:
         # Files without a deletion vector share a scan.
         groups = groupby(paths, lambda path: path if path in self._deleted else None)
-        frame = pl.concat(self._scan(list(alike), self._deleted.get(path or "")) for path, alike in groups)
+        frame = concatenated(self._scan(list(alike), self._deleted.get(path or "")) for path, alike in groups)
         values = (
             pl.col(_PATH).replace_strict(self._paths, self._values[key].cast(self._stored[key])).alias(key)
             for key in self._keys

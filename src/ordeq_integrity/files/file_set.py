@@ -28,6 +28,8 @@ class FileSet:
         self._listed_ns = time.time_ns() if listed_ns is None else listed_ns
         # The files whose shape the load has found, or need not find because an earlier run did.
         self.known: dict[str, KnownFile] = {}
+        # The number of rows, for the files in which they have been counted.
+        self.counted: dict[str, int] = {}
 
     def load_options(self) -> Mapping[str, Any]:
         """Return the options with which the IO loads these files, and opens none that is known."""
@@ -41,8 +43,20 @@ class FileSet:
         """Scan one or more of the files as they are in the loaded frame."""
         raise NotImplementedError
 
+    def scan_to_count(self, path: str) -> pl.LazyFrame:
+        return self.scan([path])
+
     def rows_in(self, paths: Sequence[str]) -> list[int]:
-        return count_each([self.scan([path]) for path in paths])
+        uncounted = [path for path in paths if path not in self.counted]
+        for start in range(0, len(uncounted), _QUERIES_AT_ONCE):
+            batch = uncounted[start : start + _QUERIES_AT_ONCE]
+            counts = pl.collect_all(self.scan_to_count(path).select(pl.len()) for path in batch)
+            self.counted.update(zip(batch, (count.item() for count in counts), strict=True))
+        return [self.counted[path] for path in paths]
+
+    def has_even_lines(self) -> bool:
+        """Return True if the files are CSV in which no row has too many cells. That is much quicker than parsing."""
+        return False
 
     def confirms_order(self) -> bool:
         """Return whether the loaded frame is known to have the files in the order of `versions`."""
@@ -61,9 +75,3 @@ class FileSet:
     def _is_old_enough(self, version: Version) -> bool:
         tick = _FINE_TICK_NS if version.changed_ns % _SECOND_NS else _COARSE_TICK_NS
         return max(version.modified_ns, version.changed_ns) < self._listed_ns - tick
-
-
-def count_each(frames: Sequence[pl.LazyFrame]) -> list[int]:
-    queries = [frame.select(pl.len()) for frame in frames]
-    batches = (queries[start : start + _QUERIES_AT_ONCE] for start in range(0, len(queries), _QUERIES_AT_ONCE))
-    return [count.item() for batch in batches for count in pl.collect_all(batch)]

@@ -47,6 +47,7 @@ class IcebergFiles(LakeFiles):
         versions = {path: _version(file) for path, file in self._files.items()}
         has_deletes = any(file.content != DataFileContent.DATA for file in self._files.values())
         super().__init__(table, store, versions, is_divisible=not has_deletes)
+        self.counted = {path: file.record_count for path, file in self._files.items()}
         self._schema = pl.Schema()
         # A column that is dropped and added again has the same name, but another id and none of its values.
         self.identity = repr((metadata.table_uuid, metadata.schema().fields, metadata.name_mapping()))
@@ -70,9 +71,6 @@ class IcebergFiles(LakeFiles):
             return pl.DataFrame(scan.to_table([FileScanTask(self._files[path])])).lazy().cast(self._schema)
 
         return one_after_another(lambda: a_few_at_once(rows_of, paths), self._schema)
-
-    def rows_in(self, paths: Sequence[str]) -> list[int]:
-        return [self._files[path].record_count for path in paths]
 
     def confirms_order(self) -> bool:
         return False

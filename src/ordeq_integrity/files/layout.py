@@ -74,7 +74,11 @@ def find_layout(lines: Sequence[str], table: "Table") -> Layout:
     start, separators = table.skip_lines or 0, table.separator or SEPARATORS
     if hint := _EXCEL_HINT.fullmatch(lines[0] if lines else ""):
         start, separators = max(start, 1), table.separator or hint[1]
-    tried = (_read(lines, start, Dialect(separator, table.quotes is not False), table) for separator in separators)
+    # All separators that the lines lack give the same reading.
+    text = "".join(lines)
+    absent = [separator for separator in separators if separator not in text]
+    dialects = (Dialect(each, table.quotes is not False) for each in separators if each not in absent[1:])
+    tried = (_read(lines, start, dialect, table) for dialect in dialects)
     readings = sorted(filter(None, tried), key=lambda reading: (reading.expected_found, reading.fit), reverse=True)
     if not readings:
         raise UnreadableError(f"there is nothing below line {start}" if start else "the file is empty")

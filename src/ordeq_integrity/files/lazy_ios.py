@@ -12,9 +12,12 @@ import polars as pl
 from polars.io._expand_paths import _expand_paths
 
 from ordeq_integrity.errors import ignoring_errors
+from ordeq_integrity.files.even_lines import count_even_lines
 from ordeq_integrity.files.file_set import FileSet
+from ordeq_integrity.files.paths import TEXT_SUFFIXES, suffix_of
 from ordeq_integrity.files.shapes import KnownFile, Shape
 from ordeq_integrity.files.stores import Store, is_url
+from ordeq_integrity.files.streaming import a_few_at_once
 from ordeq_integrity.files.table import Table
 
 _STORE_OPTIONS = ("storage_options", "credential_provider")
@@ -28,6 +31,16 @@ _PER_FILE_OPTIONS = {
     *("skip_rows", "skip_lines", "skip_rows_after_header", "truncate_ragged_lines", "ignore_errors", "raise_if_empty"),
     *("null_values", "empty_string_is_null", "schema_overrides", "try_parse_dates"),
     *("infer_schema", "infer_schema_length", "infer_schema_files"),
+}
+# With one of these, the rows of a CSV file are not simply its lines below the header.
+_OPTIONS_ON_LINES = {
+    "has_header",
+    "comment_prefix",
+    "quote_char",
+    "eol_char",
+    "skip_rows",
+    "skip_lines",
+    "skip_rows_after_header",
 }
 
 
@@ -115,6 +128,22 @@ class _LazyCsv(_LazyFiles):
 
     def scan(self, paths: Sequence[str]) -> pl.LazyFrame:
         return pl.scan_csv(list(paths), **self._with_schema(self._stored, glob=False))
+
+    def has_even_lines(self) -> bool:
+        separator = self._options.get("separator", ",")
+        if self.store.is_remote or not self._options.keys().isdisjoint(_OPTIONS_ON_LINES):
+            return False
+
+        def count(path: str) -> int | None:
+            # Polars would unpack a compressed file, whose bytes say nothing about its rows.
+            is_text = suffix_of(path) in TEXT_SUFFIXES and not path.endswith(".gz")
+            return count_even_lines(Path(path), separator, len(self._stored), may_be_blank=True) if is_text else None
+
+        for path, lines in zip(self._paths, a_few_at_once(count, self._paths), strict=True):
+            if not lines:
+                return False
+            self.counted[path] = lines - 1
+        return True
 
 
 class _LazyParquet(_LazyFiles):

@@ -14,6 +14,7 @@ from ordeq_integrity.files.content import UnreadableError
 from ordeq_integrity.files.layout import column_names, count_expected
 from ordeq_integrity.files.records import LARGEST_EXACT_FLOAT
 from ordeq_integrity.files.shapes import Shape, parsed, with_nulls
+from ordeq_integrity.files.streaming import concatenated
 
 _HIVE_NULLS = ("", "__HIVE_DEFAULT_PARTITION__")
 
@@ -51,7 +52,7 @@ class Parts:
 
     def scan(self, files: Sequence[str]) -> pl.LazyFrame:
         frames = [self._scan_group(group, list(alike)) for group, alike in groupby(files, self._groups.__getitem__)]
-        table = pl.concat(frames)
+        table = concatenated(frames)
         if not any(group.shape.is_parquet for group in self._files_in):
             return table.cast({pl.Null: pl.String})
         # Parquet parts get their nulls last, so that they can share their scans. Other files have them by now.

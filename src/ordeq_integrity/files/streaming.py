@@ -1,7 +1,8 @@
 """Streams frames that are made only when a query runs."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ Item = TypeVar("Item")
 Made = TypeVar("Made")
 
 _FILES_AT_ONCE = 8
+_MOST_SCANS_AT_ONCE = 32
 
 
 def one_after_another(
@@ -40,11 +42,25 @@ def one_after_another(
     return register_io_source(batches, schema=schema)
 
 
+def concatenated(frames: Iterable[pl.LazyFrame]) -> pl.LazyFrame:
+    """Join frames of one schema. Polars would start all their scans at once, which for thousands takes minutes."""
+    listed = list(frames)
+    if len(listed) <= _MOST_SCANS_AT_ONCE:
+        return pl.concat(listed)
+    groups = [pl.concat(listed[at : at + _MOST_SCANS_AT_ONCE]) for at in range(0, len(listed), _MOST_SCANS_AT_ONCE)]
+    return one_after_another(lambda: groups, listed[0].collect_schema())
+
+
 def a_few_at_once(make: Callable[[Item], Made], items: Sequence[Item]) -> Iterator[Made]:
     """Like `map`, in threads. It works only a little ahead, because each result may hold a whole file."""
     if len(items) == 1:
         yield make(items[0])
         return
-    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
-        for start in range(0, len(items), _FILES_AT_ONCE):
-            yield from pool.map(make, items[start : start + _FILES_AT_ONCE])
+    with ThreadPoolExecutor(min(pl.thread_pool_size() + 1, _FILES_AT_ONCE)) as pool:
+        started: deque[Future[Made]] = deque()
+        for item in items:
+            started.append(pool.submit(make, item))
+            if len(started) > _FILES_AT_ONCE:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from zipfile import BadZipFile
 
@@ -18,13 +19,13 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.files import containers, paths
 from ordeq_integrity.files.content import GIB, Content, UnreadableError, as_utf8, head, stream, unpacked
 from ordeq_integrity.files.delimited import prepare_delimited
-from ordeq_integrity.files.file_set import FileSet, count_each
+from ordeq_integrity.files.file_set import FileSet
 from ordeq_integrity.files.layout import renamed
 from ordeq_integrity.files.parts import Parts
 from ordeq_integrity.files.records import read_json, read_sqlite
 from ordeq_integrity.files.shapes import KnownFile, Shape, with_empty_text, with_nulls
 from ordeq_integrity.files.stores import Store
-from ordeq_integrity.files.streaming import a_few_at_once, one_after_another
+from ordeq_integrity.files.streaming import a_few_at_once, concatenated, one_after_another
 
 if TYPE_CHECKING:
     from ordeq_integrity.files.table import Table
@@ -35,6 +36,8 @@ _WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _FAILURES = (OSError, EOFError, ValueError, RuntimeError, zlib.error, BadZipFile, sqlite3.Error)
 # Files that were converted or downloaded stay in memory up to this size. Each query reads the others again.
 _MOST_BYTES_HELD = GIB
+# Such a file is read at once, and not opened for each test of its content.
+_SMALL_FILE = 4 << 20
 # What Polars makes of an INT96 time that is beyond the range of nanoseconds.
 _LAST_NANOSECOND = 2**63 - 1
 
@@ -44,6 +47,8 @@ class _Opened(NamedTuple):
     # The file's rows, unless Polars can scan the file itself.
     frame: pl.LazyFrame | None = None
     bytes_held: int = 0
+    # None if they were not counted.
+    rows: int | None = None
 
 
 class TableFiles(FileSet):
@@ -75,6 +80,8 @@ class TableFiles(FileSet):
         new, bytes_held = [path for path in self.versions if path not in self.known], 0
         for path, opened in zip(new, a_few_at_once(self._open_named, new), strict=True):
             self.known[path] = KnownFile(self.versions[path], opened.shape)
+            if opened.rows is not None:
+                self.counted[path] = opened.rows
             if opened.frame is not None and bytes_held < _MOST_BYTES_HELD:
                 self._held[path], bytes_held = opened.frame, bytes_held + opened.bytes_held
         self._find_empty_text([path for path in new if self.known[path].shape.is_parquet])
@@ -89,8 +96,8 @@ class TableFiles(FileSet):
             frame = with_nulls(frame, self._table.null, shape.may_be_empty)
         return renamed(frame, self._table.columns).cast({pl.Null: pl.String})
 
-    def rows_in(self, paths: Sequence[str]) -> list[int]:
-        return count_each([self._scan_alike(self.known[path].shape, [path], None, {}) for path in paths])
+    def scan_to_count(self, path: str) -> pl.LazyFrame:
+        return self._scan_alike(self.known[path].shape, [path], None, {})
 
     @cached_property
     def _parts(self) -> Parts:
@@ -111,7 +118,7 @@ class TableFiles(FileSet):
             return rows.with_columns(pl.lit(file).alias(file_column)) if file_column else rows
 
         if all(file in self._held for file in files):
-            return pl.concat(map(rows_of, files))
+            return concatenated(map(rows_of, files))
         schema = pl.Schema({**shape.schema, **({file_column: pl.String()} if file_column else {})})
         return one_after_another(partial(a_few_at_once, rows_of, files), schema)
 
@@ -149,7 +156,12 @@ class TableFiles(FileSet):
             raise NotADirectoryError(20, "Not a directory")
         if start.startswith(_PARQUET_MAGIC) or (file.endswith(paths.PARQUET_SUFFIXES) and (start or is_named)):
             return self._open_parquet(file)
-        return self._parse(self.store.content(file), file, is_as_stored=True)
+        content = self.store.content(file)
+        # A pipe's content is not what its path gives when it is read again.
+        can_read_again = self.store.is_remote or isinstance(content, Path)
+        if isinstance(content, Path) and self.versions[file].size <= _SMALL_FILE:
+            content = content.read_bytes()
+        return self._parse(content, file, is_as_stored=can_read_again)
 
     def _open_parquet(self, file: str) -> _Opened:
         scan = self._scan_parquet([file])
@@ -186,15 +198,15 @@ class TableFiles(FileSet):
             from ordeq_integrity.files.excel import read_excel
 
             return self._in_memory(read_excel(content, table), size)
-        text = as_utf8(content, table.encoding, name)
         if suffix in paths.JSON_SUFFIXES:
-            may_be_array = suffix in (".json", ".geojson")
+            text, may_be_array = as_utf8(content, table.encoding, name), suffix in (".json", ".geojson")
             return self._in_memory(read_json(text, may_be_array, table.skip_lines or 0, table.columns), size)
-        text, csv = prepare_delimited(text, table)
-        # A pipe's content is not what its path gives when it is read again.
-        can_scan = is_as_stored and text is stored and (self.store.is_remote or not isinstance(stored, bytes))
+        text, csv, rows = prepare_delimited(content, table, name)
+        can_scan = is_as_stored and text is stored
         shape = Shape.of(pl.Schema(dict.fromkeys(csv.names, pl.String())), csv=csv if can_scan else None)
-        return _Opened(shape) if can_scan and not self.store.is_remote else _Opened(shape, csv.scan(text), size)
+        if can_scan and not self.store.is_remote:
+            return _Opened(shape, rows=rows)
+        return _Opened(shape, csv.scan(text), size, rows)
 
     def _in_memory(self, frame: pl.LazyFrame, size: int) -> _Opened:
         frame = with_nulls(frame, self._table.null)

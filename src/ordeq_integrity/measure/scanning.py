@@ -17,7 +17,7 @@ from ordeq_integrity.measure.frame import MOST_CELLS_HELD, ROW, Frame, collect, 
 from ordeq_integrity.measure.key_sides import Parent, bind_parent, child_key
 from ordeq_integrity.measure.lookup.by_join import Lookup
 from ordeq_integrity.measure.match import Executor, Match, Scan, selected_rows
-from ordeq_integrity.measure.polars_unstable import for_each_batch, is_cheap_to_repeat
+from ordeq_integrity.measure.polars_unstable import for_each_batch, for_each_large_batch, is_cheap_to_repeat
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.tables import adapter_of
 
@@ -164,7 +164,7 @@ def _in_one_pass(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
             batches.append(_compact(batch.filter(reduce(or_, (batch[flag] for flag in orphan_flags)))))
 
     if not (every_column := matches[0].child.may_be_malformed):
-        for_each_batch(query.select(flags), count)
+        for_each_large_batch(query.select(flags), count)
     if every_column or found():
         counts.clear()
         for_each_batch(query, count_and_hold, every_column=every_column)

@@ -65,7 +65,9 @@ class Source:
     @cached_property
     def may_be_malformed(self) -> bool:
         """Whether this may be a lazy scan of a CSV file that has not been checked for rows with too many cells."""
-        return not self.from_table and isinstance(self.native, pl.LazyFrame) and may_read_csv(self.native)
+        if self.from_table or not (isinstance(self.native, pl.LazyFrame) and may_read_csv(self.native)):
+            return False
+        return not (self.files and self.files.frame is self.native and self.files.files.has_even_lines())
 
     def column(self, part: Part) -> str:
         """Return the name that a column or expression has in the frames from `open`."""
