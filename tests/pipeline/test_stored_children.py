@@ -302,6 +302,7 @@ def test_stored_rows_are_checked_again_if_the_keys_expression_changes(before, af
     assert stopped(load, 2, 1.0, after).results[0].checked_stored_rows
 
 
+@pytest.mark.skipif(pl.__version__ < "2", reason="this Polars has no current_date")
 def test_stored_rows_are_checked_again_if_where_uses_the_clock():
     for number in (1, 2):
         LOADS.clear()

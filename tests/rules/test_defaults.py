@@ -41,7 +41,9 @@ def test_a_pass_joins_exactly_and_a_repair_accounts_for_every_row(engine):
             assert sorted(child.join(parent, on=on)["id"]) == ids, seed
         for repair in ({"on_orphans": "quarantine"}, {"on_orphans": "unknown", "unknown_key": (-1, "?")[: len(on)]}):
             if (result := check(engine(child), engine(parent), on=on, **repair)).status != "fail":
-                joined = to_polars(result.repaired_child).join(to_polars(result.repaired_parent), on=on)["id"]
+                kept = to_polars(result.repaired_child)
+                # An empty list of rows has no columns.
+                joined = kept.join(to_polars(result.repaired_parent), on=on)["id"] if kept.height else []
                 set_aside = to_polars(result.orphans)["id"] if "unknown_key" not in repair else []
                 assert sorted([*joined, *set_aside]) == ids, seed
     assert statuses == {"pass", "fail"}
