@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ordeq_integrity.backlog.totals import missing, status
+    from ordeq_integrity.backlog.missing import missing
+    from ordeq_integrity.backlog.totals import status
     from ordeq_integrity.declare.foreign_key import ForeignKey
     from ordeq_integrity.errors import DeclarationError, IntegrityError
     from ordeq_integrity.evaluate import check, validate_referential_integrity
@@ -37,7 +38,7 @@ _HOMES = {
     "Result": "result",
     "Table": "files.table",
     "check": "evaluate",
-    "missing": "backlog.totals",
+    "missing": "backlog.missing",
     "status": "backlog.totals",
     "plan": "pipeline.runner",
     "run": "pipeline.runner",

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
+from math import isclose
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _LONGEST_SHOWN = 200
@@ -15,6 +16,8 @@ _LISTED_INTERNAL_COLUMN = re.compile(r"""(?<=\[)["']__integrity_\w*["'], |, ["'`
 _INTERNAL_COLUMN = re.compile(r"""["'`]?__integrity_\w*["'`]?""")
 # A message lists at most this many keys, partitions or checks.
 MOST_LISTED = 5
+# The highest --limit of `inspect`.
+MOST_INSPECTED = 10_000
 
 
 def printable(text: str) -> str:
@@ -47,10 +50,39 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def amount(total: float | Decimal) -> str:
-    """Format a sum of `measure`. A float is rounded to two decimals. A decimal fraction is shown with at least two."""
-    use_two_decimals = isinstance(total, float) or Decimal(total).as_tuple().exponent == -1
-    return f"{total:,.2f}" if use_two_decimals else f"{Decimal(total):,f}"
+def as_sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."
+
+
+def as_decimal(total: float | Decimal | None) -> Decimal | None:
+    """Convert a sum to a decimal, or None if it is not finite. A fraction has at least two decimals."""
+    if total is None or not Decimal(total).is_finite():
+        return None
+    if isinstance(total, float):
+        return Decimal(f"{total:z.{_decimals_of(total)}f}")
+    return Decimal(f"{total:.2f}") if Decimal(total).as_tuple().exponent == -1 else Decimal(total)
+
+
+def _decimals_of(total: float) -> int:
+    """Return the precision of the floats behind a sum: 4.99999999999999 has two decimals, and 0.125 has three.
+
+    A float has about 15 digits, and adding spoils the last few. Computed values, such as a third, get two decimals.
+    """
+    trusted = range(2, min(8, 12 - len(f"{abs(total):.0f}")) + 1)
+    return next((count for count in trusted if isclose(round(total, count), total, rel_tol=1e-14, abs_tol=1e-11)), 2)
+
+
+def in_one_format(totals: Iterable[Decimal | None]) -> list[Decimal | None]:
+    """Give all sums as many decimals as the most precise one has, so that 50 does not stand beside 7.30."""
+    listed = list(map(as_decimal, totals))
+    decimals = max((-int(total.as_tuple().exponent) for total in listed if total is not None), default=0)
+    return [None if total is None else Decimal(f"{total:.{max(decimals, 0)}f}") for total in listed]
+
+
+def amount(total: float | Decimal | None) -> str:
+    """Format a sum of `measure`."""
+    exact = as_decimal(total)
+    return "unknown" if exact is None else f"{exact:,f}"
 
 
 def percent(value: float) -> str:

@@ -25,7 +25,7 @@ STRICT = {"on_orphans": "fail", "max_orphan_percent": None, "replay": False, "me
 
 
 def states(*options):
-    return [tuple(each.values()) for each in answer("status", *options)]
+    return [tuple(each.values())[:4] for each in answer("status", *options)]
 
 
 def listed(name="orders_product"):

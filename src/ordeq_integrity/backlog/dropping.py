@@ -1,7 +1,8 @@
 """Drops owed rows, for `backlog --drop`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from io import BytesIO
 
 import polars as pl
@@ -9,13 +10,16 @@ import polars as pl
 from ordeq_integrity.backlog import ledger_file
 from ordeq_integrity.backlog.ledger import Entry, Ledger, PartitionSample, TableLedger
 from ordeq_integrity.backlog.readiness import sum_of
-from ordeq_integrity.backlog.summary import owed_by_partition
+from ordeq_integrity.backlog.summary import added_up, counted_once
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.measure.known_keys import as_text
+from ordeq_integrity.measure.together import grouped_by
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.folder import DamagedFileError, ResultsFolder
 from ordeq_integrity.store.key_table import forget_owed_key
+from ordeq_integrity.store.partition_record import Loss
+from ordeq_integrity.store.partitions import add_losses
 from ordeq_integrity.text import counted, grouped
 
 
@@ -31,45 +35,58 @@ class Drop:
     # Drop the rows only for this output.
     output: str | None = None
 
+    def is_cause_of(self, entry: Entry) -> bool:
+        return any((cause.check, cause.module) == (self.check, self.module) for cause in entry.causes)
+
 
 def drop_rows(folder: ResultsFolder, drop: Drop) -> int:
     """Drop the rows, and return how many fewer rows the check now owes."""
-    dropped = 0
-
-    def owed(table: TableLedger) -> int:
-        return sum(
-            each.item["rows"]
-            for each in owed_by_partition(table)
-            if (each.name, each.module) == (drop.check, drop.module)
-        )
+    losses: list[tuple[Partition | None, Loss]] = []
 
     def change(ledger: Ledger) -> Ledger:
-        nonlocal dropped
         ledger = ledger_file.restore_archives(folder, ledger, [drop.partition])
         tables = [_without_rows(folder, table, drop) for table in ledger.tables]
-        dropped = sum(map(owed, ledger.tables)) - sum(map(owed, tables))
+        losses[:] = [loss for pair in zip(ledger.tables, tables, strict=True) for loss in _losses(*pair, drop)]
         return ledger.with_tables(tables)
 
     ledger_file.update_ledger(folder, change)
-    if drop.key and dropped:
-        forget_owed_key(folder, drop.check, drop.module, drop.partition, drop.key)
-    return dropped
+    if losses:
+        add_losses(folder, losses)
+        if drop.key:
+            forget_owed_key(folder, drop.check, drop.module, drop.partition, drop.key)
+    return sum(loss.rows for _, loss in losses)
+
+
+def _losses(before: TableLedger, after: TableLedger, drop: Drop) -> Iterator[tuple[Partition | None, Loss]]:
+    """Yield what each partition no longer owes."""
+    left = _owed_entries(after, drop)
+    for partition, entries in _owed_entries(before, drop).items():
+        kept = left.get(partition, [])
+        if rows := sum(each.rows for each in entries) - sum(each.rows for each in kept):
+            sums = {}
+            for column in entries[0].amounts:
+                whole, rest = (added_up(each.amounts.get(column) for each in part) for part in (entries, kept))
+                sums[column] = None if whole is None or rest is None else whole - rest
+            check = f"{drop.module or ''}:{drop.check}"
+            yield partition, Loss(check=check, rows=rows, sums=sums, kind="dropped", dropped_at=datetime.now(UTC))
+
+
+def _owed_entries(table: TableLedger, drop: Drop) -> dict[Partition | None, list[Entry]]:
+    own = (entry for entry in table.entries if entry.is_open and drop.is_cause_of(entry))
+    return {entries[0].owed_by: counted_once(entries) for entries in grouped_by(own, lambda entry: entry.owed_by)}
 
 
 def _without_rows(folder: ResultsFolder, table: TableLedger, drop: Drop) -> TableLedger:
-    def is_own(entry: Entry) -> bool:
-        return any((cause.check, cause.module) == (drop.check, drop.module) for cause in entry.causes)
-
     def change(entry: Entry) -> list[Entry | None]:
-        if not (is_own(entry) and entry.is_open and drop.partition in (None, entry.owed_by)):
+        if not (drop.is_cause_of(entry) and entry.is_open and drop.partition in (None, entry.owed_by)):
             return [entry]
-        if len(entry.awaited) < len(entry.causes) and not is_own(replace(entry, causes=entry.awaited)):
+        if len(entry.awaited) < len(entry.causes) and not drop.is_cause_of(replace(entry, causes=entry.awaited)):
             # The check only gave them an unknown key. Another check still owes the rows themselves.
             return [replace(entry, causes=entry.awaited) if not (drop.key or drop.output) else entry]
         taken, rest = _split_by_key(folder, entry, drop) if drop.key else (entry, None)
         return [taken and (taken.without_outputs([drop.output]) if drop.output else taken.drop()), rest]
 
-    if not any(map(is_own, table.entries)):
+    if not any(map(drop.is_cause_of, table.entries)):
         return table
     if drop.partition and drop.partition.series == table.series and not (drop.key or drop.output):
         table = _without_samples(table, drop.partition)

@@ -39,6 +39,12 @@ class Cause:
     follows_parent: bool = False
     # True if the check gave the rows its unknown key, so that the join kept them.
     has_unknown_key: bool = False
+    # True if their key is null, so that no parent can arrive.
+    has_null_key: bool = False
+
+    @property
+    def qualified_name(self) -> str:
+        return f"{self.module or ''}:{self.check}"
 
 
 @dataclass(frozen=True, kw_only=True)

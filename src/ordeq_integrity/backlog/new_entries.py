@@ -18,7 +18,7 @@ from ordeq_integrity.measure.findings import Findings
 from ordeq_integrity.measure.match import REASON
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.together import grouped_by
-from ordeq_integrity.result.fields import KNOWN, PENDING, SET_ASIDE
+from ordeq_integrity.result.fields import KNOWN, NULL_KEY, PENDING, SET_ASIDE
 from ordeq_integrity.result.run import time_of_run
 from ordeq_integrity.text import grouped
 
@@ -29,7 +29,7 @@ def owed_rows(findings: Findings) -> Iterator[tuple[Cause, Source, int]]:
     """Yield each cause for which a check owes rows, with the rows and their count."""
     match, declared = findings.match, findings.match.check.declared
     owed = [reason for reason in findings.reasons if reason == PENDING or (match.rule.repairs and reason != KNOWN)]
-    for reasons in grouped_by(owed, lambda reason: (reason == PENDING, reason == SET_ASIDE)):
+    for reasons in grouped_by(owed, lambda reason: reason if reason in (PENDING, SET_ASIDE, NULL_KEY) else None):
         rows = match.child.hand_back(findings.explained.filter(nw.col(REASON).is_in(reasons)), {})
         cause = Cause(
             check=declared.name,
@@ -38,6 +38,7 @@ def owed_rows(findings: Findings) -> Iterator[tuple[Cause, Source, int]]:
             is_pending=reasons == [PENDING],
             follows_parent=reasons == [SET_ASIDE],
             has_unknown_key=match.rule.on_orphans == "unknown",
+            has_null_key=reasons == [NULL_KEY],
         )
         source = Source(match.child.name, rows, from_table=match.child.from_table)
         yield cause, source, sum(findings.reasons[reason] for reason in reasons)

@@ -33,9 +33,9 @@ from ordeq_integrity.measure.missing_keys import (
 from ordeq_integrity.measure.scanning import executor_for
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.together import grouped_by
-from ordeq_integrity.result.fields import PENDING, as_decimal
+from ordeq_integrity.result.fields import PENDING
 from ordeq_integrity.store.key_writer import OwedKeys
-from ordeq_integrity.text import MOST_LISTED
+from ordeq_integrity.text import MOST_LISTED, as_decimal
 
 _ROWS = "rows"
 

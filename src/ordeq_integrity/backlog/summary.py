@@ -10,8 +10,7 @@ from ordeq_integrity.backlog.ledger import Cause, Entry, TableLedger
 from ordeq_integrity.identity.partition import Partition, series_of
 from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.result.fields import OwedItem
-from ordeq_integrity.store.folder import ResultsFolder
-from ordeq_integrity.store.partitions import PartitionRecord, list_partitions
+from ordeq_integrity.store.partition_record import PartitionRecord
 from ordeq_integrity.text import MOST_LISTED
 
 
@@ -24,8 +23,14 @@ class Owed:
     partition: Partition | None
     measure: Decimal | None
     since: datetime
+    # The rows whose key is null, so that no parent can arrive.
+    null_key_rows: int
     # As `Result.backlog` has it.
     item: OwedItem
+
+    @property
+    def qualified_name(self) -> str:
+        return f"{self.module or ''}:{self.name}"
 
 
 def owed_by_partition(table: TableLedger, measure: str | None = None) -> list[Owed]:
@@ -37,9 +42,9 @@ def owed_by_partition(table: TableLedger, measure: str | None = None) -> list[Ow
     return [_owed(table, group, measure) for group in groups.values()]
 
 
-def partitions_to_rerun(folder: ResultsFolder, owed: Sequence[Owed], only: str | None) -> list[str]:
+def partitions_to_rerun(records: Iterable[PartitionRecord], owed: Sequence[Owed], only: str | None) -> list[str]:
     """List the partitions whose rerun is safe and would help, in the order in which to run them."""
-    partitions = sorted((each for each in list_partitions(folder) if each.name), key=lambda each: each.position)
+    partitions = sorted((each for each in records if each.name), key=lambda each: each.position)
     failed = (each.name for each in partitions if only in (None, each.name) and each.needs_rerun)
     items = [each.item for each in owed]
     repeating = {each.name for each in partitions if each.has_appended or each.would_repeat_rows}
@@ -48,10 +53,19 @@ def partitions_to_rerun(folder: ResultsFolder, owed: Sequence[Owed], only: str |
     if only is None:
         names |= _to_replay_merged_rows(owed, partitions)
         names |= _overwritten_by(names, partitions)
+    names -= {each.name for each in partitions if each.would_repeat_rows}
     # A partition cannot run while another one still has rows that were recalled to it.
     waiting = {each["partition"] for each in items if each["rerun"] not in (None, each["partition"])}
-    position = {each.name: number for number, each in enumerate(partitions)}
-    return sorted(names, key=lambda name: (name in waiting, position.get(Partition(name), -1), name))
+    position = {str(each.name): number for number, each in enumerate(partitions)}
+    # A job that is stale runs after those whose outputs it reads.
+    depth = {
+        str(each.name): min((len(failure.upstream) for failure in each.failures), default=0) for each in partitions
+    }
+
+    def order(name: str) -> tuple[bool, int, int, str]:
+        return name in waiting, depth.get(name, 0), position.get(name, -1), name
+
+    return sorted(names, key=order)
 
 
 def _to_replay_merged_rows(owed: Sequence[Owed], partitions: Sequence[PartitionRecord]) -> set[str]:
@@ -139,7 +153,16 @@ def _owed(table: TableLedger, group: Sequence[tuple[Cause, Entry]], measure: str
         accumulating_outputs=sorted({*appending, *table.merging(outputs)}),
         appending_outputs=appending,
     )
-    return Owed(name=cause.check, module=cause.module, partition=first.owed_by, measure=total, since=since, item=item)
+    nulls = sum(entry.rows for its_cause, entry in group if its_cause.has_null_key and entry in counted)
+    return Owed(
+        name=cause.check,
+        module=cause.module,
+        partition=first.owed_by,
+        measure=total,
+        since=since,
+        null_key_rows=nulls,
+        item=item,
+    )
 
 
 def _ready_rows(entry: Entry) -> int:

@@ -1,68 +1,85 @@
-"""Reports whether the totals in a results folder are complete, and lists the keys that the parents lack."""
+"""The one account of the totals. `status`, its JSON, the report and the alerts are all views of it."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from itertools import pairwise
+from typing import Literal
 
 from ordeq_integrity.backlog.ledger import Entry, Ledger
 from ordeq_integrity.backlog.ledger_file import read_ledger
+from ordeq_integrity.backlog.problems import Advisor, Problem
 from ordeq_integrity.backlog.summary import added_up, counted_once
-from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.identity.partition import Partition, missing_days
-from ordeq_integrity.result.fields import Key
+from ordeq_integrity.errors import DeclarationError, ignoring_errors
+from ordeq_integrity.identity.partition import Partition, days_between, missing_days
+from ordeq_integrity.result.run import CountedRows, StoredOrphans
 from ordeq_integrity.store.folder import OutputDir, ResultsFolder
-from ordeq_integrity.store.key_table import KeyRows, KeyTable, PartitionKeys, find_keys
-from ordeq_integrity.store.partitions import Failure, PartitionRecord, list_partitions
-from ordeq_integrity.text import shown
+from ordeq_integrity.store.legacy.upgrade import read_index
+from ordeq_integrity.store.partition_changes import undelivered_rows
+from ordeq_integrity.store.partition_record import Failure, LossKind, PartitionRecord
+from ordeq_integrity.store.run_files import RunIndex, read_run
+from ordeq_integrity.text import in_one_format, shown
 
 PartitionState = Literal["complete", "incomplete", "stopped", "crashed", "unfinished", "not run"]
+# The sum of each `measure` column, or None if it is not known. If two tables have that column, it is `table.column`.
+Measure = dict[str, Decimal | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LostRows:
+    """Rows that are not owed, but that a join may have lost."""
+
+    kind: LossKind
+    check: str
+    rows: int
+    measure: Measure
 
 
 @dataclass(frozen=True, kw_only=True)
 class PartitionStatus:
-    # None stands for all runs that named no partition.
+    # None stands for all runs that named no partition, or for the rows of `stored_table`.
     partition: Partition | None
     state: PartitionState
-    # The rows that the totals lack, and their sum for each `measure` column. None where that is not known.
+    # The rows that the totals lack. None if that is not known.
     rows: int | None
-    measure: dict[str, Decimal | None] = field(default_factory=dict)
+    measure: Measure = field(default_factory=dict)
+    # Why it is not complete, and what to do.
+    problems: list[Problem] = field(default_factory=list)
+    # True if `backlog --ready` lists it.
+    is_ready: bool = False
+    # The run that left the partition stopped, crashed or unfinished, or that makes it run again.
+    failure: Failure | None = None
+    # Set if this is no partition, but the orphans in a stored table. They may belong to any partition.
+    stored_table: str | None = None
+
+    # The rest does not change the state.
+    lost: list[LostRows] = field(default_factory=list)
     # Rows that are in the totals, but under an unknown member.
     unknown_member_rows: int = 0
-    # The run that left the partition stopped, crashed, unfinished or overwritten.
-    failure: Failure | None = None
-    # The later partitions that have taken its rows for replay, but have not succeeded yet.
-    waits_for: list[str] = field(default_factory=list)
+    # The days that have no run, since the previous day of its series that has one.
+    days_not_run_before: list[Partition] = field(default_factory=list)
+    no_row_was_checked: bool = False
+
+    @property
+    def name(self) -> str:
+        if self.stored_table:
+            return f"stored rows of {self.stored_table}"
+        return self.partition or "runs with no partition"
+
+    @property
+    def has_no_totals(self) -> bool:
+        return self.failure is not None and not self.failure.follows_good_run
 
 
 @dataclass(frozen=True)
-class MissingKey:
-    key: Key
-    rows: int
-    measure: Decimal | None
-    since: datetime
-    # Rises with each key that is added to the list.
-    listed_at: int = field(default=0, repr=False, compare=False)
-
-
-@dataclass(frozen=True)
-class MissingKeys(Sequence[MissingKey]):
-    """A list of keys, largest first."""
-
-    columns: list[str]
-    keys: list[MissingKey]
-    # False if more keys are missing than were recorded.
-    is_whole: bool
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.keys[index]
+class Account:
+    # Oldest first. Empty if no pipeline has run.
+    statuses: list[PartitionStatus]
+    # The partitions to run again, in the right order.
+    reruns: list[str]
 
 
 def status(
@@ -78,128 +95,202 @@ def status(
     return matching(status_of(ResultsFolder(output_dir), option="output_dir="), partition, month)
 
 
-def missing(name: str, output_dir: OutputDir = None) -> MissingKeys:
-    """List the keys that a check's parent still lacks: those of owed rows, of stopped partitions and of the latest run.
-
-    >>> [(each.key, each.rows) for each in missing("orders_product")]
-    [({'product_id': 'P9'}, 2)]
-    """
-    return missing_in(ResultsFolder(output_dir), name)
-
-
 def status_of(folder: ResultsFolder, *, option: str = "--out") -> list[PartitionStatus]:
     """Return each partition's state. `option` is how the user can name another folder."""
-    partitions = {each.name: each for each in list_partitions(folder)}
-    owed: dict[Partition | None, list[Entry]] = {}
-    targets: dict[str | None, set[str]] = {}
-    for table in (read_ledger(folder) or Ledger()).tables:
-        own: dict[Partition | None, list[Entry]] = {}
-        for entry in (entry for entry in table.entries if entry.is_open):
-            own.setdefault(entry.owed_by, []).append(entry)
-            if entry.state == "claimed" and entry.target:
-                targets.setdefault(entry.partition, set()).add(entry.target)
-        for name, entries in own.items():
-            owed.setdefault(name, []).extend(counted_once(entries))
-            # A partition from version 0.2 may be known only from its owed rows, if its runs have expired.
-            partitions.setdefault(name, PartitionRecord(name=name, first_run=entries[0].order))
-    if not partitions:
+    if not (statuses := read_account(folder).statuses):
         raise DeclarationError(f"no pipeline has run in {folder.location}; name the results folder with {option}")
-    ordered = sorted(partitions.values(), key=lambda each: each.first_run)
-    return [_status(each, owed.get(each.name, []), sorted(targets.get(each.name, ()))) for each in ordered]
+    return statuses
+
+
+def read_account(folder: ResultsFolder) -> Account:
+    index, ledger = read_index(folder), read_ledger(folder) or Ledger()
+    records = {each.name: _with_unfinished_rows(each, folder) for each in index.partitions.in_order(folder.files)}
+    owed = _owed_entries(ledger)
+    for name, entries in owed.items():
+        # A partition from version 0.2 may be known only from its owed rows, if its runs have expired.
+        records.setdefault(name, PartitionRecord(name=name, first_run=entries[0].order))
+    advisor, measures = Advisor(folder, index, ledger, list(records.values())), _Measures(index)
+    # A check of the stored rows has counted the rows that it let through in each partition again.
+    recounted = {each.check for each in index.stored_orphans if not each.stops}
+    statuses = [
+        _status(record, owed.get(record.name, []), recounted, advisor, measures)
+        for record in sorted(records.values(), key=lambda each: (_time(each.name), each.first_run))
+    ]
+    statuses += [_stored_status(each, advisor, measures) for each in index.stored_orphans]
+    return Account(_with_days_not_run(list(map(measures.labelled, statuses))), advisor.reruns)
 
 
 def matching(
     statuses: Iterable[PartitionStatus], pattern: str | None, month: str | None = None
 ) -> list[PartitionStatus]:
-    found = [
-        each
-        for each in statuses
-        if pattern in (None, each.partition) or fnmatchcase(each.partition or "", pattern or "")
-    ]
+    """Select partitions. Orphans in a stored table are added to any selection, as they may belong to it."""
+
+    def is_selected(name: str | None) -> bool:
+        return pattern in (None, name) or fnmatchcase(name or "", pattern or "")
+
+    every = list(statuses)
+    found = [each for each in every if not each.stored_table and is_selected(each.partition)]
     if month is None:
-        return found
+        found = [
+            replace(each, days_not_run_before=list(filter(is_selected, each.days_not_run_before))) for each in found
+        ]
+    else:
+        found = _in_month(found, month)
+    return found + [each for each in every if each.stored_table and (found or not pattern)]
+
+
+def _in_month(statuses: Sequence[PartitionStatus], month: str) -> list[PartitionStatus]:
     if not re.fullmatch(r"(19|20)[0-9]{2}-(0[1-9]|1[0-2])", month):
         raise DeclarationError(f"give the month as in 2026-12, not as {shown(month)}")
-    found = [each for each in found if each.partition and each.partition.month == month]
-    absent = missing_days(month, [each.partition for each in found if each.partition])
-    found += [PartitionStatus(partition=name, state="not run", rows=None) for name in absent]
-    return sorted(found, key=lambda each: each.partition.sortable_time if each.partition else "")
+    found = [
+        replace(each, days_not_run_before=[]) for each in statuses if each.partition and each.partition.month == month
+    ]
+    found += map(not_run, missing_days(month, [each.partition for each in found if each.partition]))
+    return sorted(found, key=lambda each: _time(each.partition))
 
 
-def _status(partition: PartitionRecord, entries: Sequence[Entry], waits_for: list[str]) -> PartitionStatus:
-    lacking = [entry for entry in entries if not entry.is_in_totals]
-    columns = dict.fromkeys(column for entry in lacking for column in entry.amounts)
-    rows: int | None = sum(entry.rows for entry in lacking)
-    measure = {
-        column: added_up(each.amounts[column] for each in lacking if column in each.amounts) for column in columns
-    }
-    own_failures = [each for each in partition.failures if not each.is_from_earlier_partition]
-    failure = (own_failures or partition.failures)[-1] if partition.failures else None
+def not_run(day: Partition) -> PartitionStatus:
+    problem = Problem(cause="no run has started, or all were refused", next_step="Run it, if it has data.")
+    return PartitionStatus(partition=day, state="not run", rows=None, problems=[problem])
+
+
+def _time(partition: Partition | None) -> str:
+    return partition.sortable_time if partition else ""
+
+
+def _owed_entries(ledger: Ledger) -> dict[Partition | None, list[Entry]]:
+    owed = defaultdict[Partition | None, list[Entry]](list)
+    for table in ledger.tables:
+        own = defaultdict[Partition | None, list[Entry]](list)
+        for entry in (entry for entry in table.entries if entry.is_open):
+            own[entry.owed_by].append(entry)
+        for name, entries in own.items():
+            owed[name] += counted_once(entries)
+    return owed
+
+
+def _with_unfinished_rows(record: PartitionRecord, folder: ResultsFolder) -> PartitionRecord:
+    """A run that was killed has recorded its counts only in its own file."""
+
+    def counted(failure: Failure) -> Failure:
+        with ignoring_errors():
+            if failure.ending == "unfinished" and (run := read_run(folder, failure.run_id)):
+                return replace(failure, loaded=undelivered_rows(run) or failure.loaded)
+        return failure
+
+    return replace(record, failures=list(map(counted, record.failures))) if record.failures else record
+
+
+def _status(
+    record: PartitionRecord, entries: Sequence[Entry], recounted: set[str], advisor: Advisor, measures: "_Measures"
+) -> PartitionStatus:
+    lacking = [
+        CountedRows(check=entry.causes[0].qualified_name, rows=entry.rows, sums=entry.amounts)
+        for entry in entries
+        if not entry.is_in_totals
+    ]
+    failure = next((each for each in reversed(record.failures) if each.is_own_run), None)
+    failure = failure or next(reversed(record.failures), None)
+    rows: int | None = sum(each.rows for each in lacking)
+    measure = measures.added_up(lacking, record.name)
     if failure and not failure.follows_good_run:
-        # No run has succeeded, so all the rows that it loaded are missing.
-        counted = next((each for each in reversed(partition.failures) if each.rows is not None), failure)
-        rows, measure = counted.rows, dict(counted.measure)
-    state: PartitionState = "incomplete" if lacking or failure or waits_for else "complete"
-    if failure and failure.ending != "overwritten" and failure.ending != "outdated":
+        # No run has succeeded, so all the rows that it loaded are missing. One child may be made from another.
+        loaded = next((each.loaded for each in reversed(record.failures) if each.loaded), [])
+        rows, measure = max((each.rows for each in loaded), default=None), measures.largest(loaded, record.name)
+    problems = advisor.problems_of(record, failure, lacks_rows=bool(lacking))
+    state: PartitionState = "incomplete" if lacking or problems else "complete"
+    if failure and failure.ending in ("stopped", "crashed", "unfinished"):
         state = failure.ending
     return PartitionStatus(
-        partition=partition.name,
+        partition=record.name,
         state=state,
         rows=rows,
         measure=measure,
-        unknown_member_rows=sum(entry.rows for entry in entries if entry.is_in_totals),
+        problems=problems,
+        is_ready=record.name in advisor.ready,
         failure=failure,
-        waits_for=waits_for,
+        lost=[
+            _lost(each.kind, each, measures.added_up([each], record.name))
+            for each in record.losses
+            if not (each.kind == "let through" and each.check in recounted)
+        ],
+        unknown_member_rows=sum(entry.rows for entry in entries if entry.is_in_totals),
+        no_row_was_checked=record.checked_tables == [],
     )
 
 
-def missing_in(folder: ResultsFolder, name: str) -> MissingKeys:
-    """List a check's missing keys. `name` is the check's name, or `module:name`."""
-    ledger = read_ledger(folder) or Ledger()
-    check = _table_of(folder, ledger, name)
-    entries = (entry for table in ledger.tables for entry in table.entries if entry.is_open)
-    owing = {entry.owed_by for entry in entries if any(cause.check == check.name for cause in entry.causes)}
-    failed = {each.name for each in list_partitions(folder) if each.failures}
-    current = {"backlog": owing, "stopped": failed}
-    groups = [each for each in check.missing if each.partition in current.get(each.origin, [each.partition])]
-    keys = [
-        MissingKey(
-            dict(zip(check.on, json.loads(counts[0].key), strict=True)),
-            sum(each.rows for each in counts),
-            added_up(each.amount for each in counts),
-            min(each.since for each in counts),
-            min(each.listed_at for each in counts),
-        )
-        for counts in _by_key(groups)
+def _stored_status(orphans: StoredOrphans, advisor: Advisor, measures: "_Measures") -> PartitionStatus:
+    measure = measures.added_up([orphans], None)
+    status = PartitionStatus(partition=None, stored_table=measures.table_of(orphans, None), state="complete", rows=0)
+    if not orphans.stops:
+        return replace(status, lost=[_lost("let through", orphans, measure)])
+    problem = advisor.problem_of_stored_rows(orphans)
+    return replace(status, state="incomplete", rows=orphans.rows, measure=measure, problems=[problem])
+
+
+def _lost(kind: LossKind, counted: CountedRows, measure: Measure) -> LostRows:
+    return LostRows(kind=kind, check=counted.check.partition(":")[2], rows=counted.rows, measure=measure)
+
+
+def _with_days_not_run(statuses: list[PartitionStatus]) -> list[PartitionStatus]:
+    by_series = defaultdict[str, list[Partition]](list)
+    for name in (each.partition for each in statuses if each.partition and each.partition.day):
+        by_series[name.series].append(name)
+    gaps: dict[Partition | None, list[Partition]] = {
+        later: days
+        for names in by_series.values()
+        for earlier, later in pairwise(names)
+        if (days := days_between(earlier, later))
+    }
+    return [
+        replace(each, days_not_run_before=gaps[each.partition]) if each.partition in gaps else each for each in statuses
     ]
-    keys.sort(key=lambda each: (-abs(each.measure or Decimal(0)), -each.rows, repr(each.key)))
-    return MissingKeys(check.on, keys, all(group.is_whole for group in groups))
 
 
-def _by_key(groups: Iterable[PartitionKeys]) -> Iterator[list[KeyRows]]:
-    """Return each key's counts, one for each partition.
+class _Measures:
+    """Keeps each table's sums apart. They are named `table.column` until `labelled` has seen all of them."""
 
-    A partition that owes rows, and whose rerun was stopped, lists the same rows twice. The larger count is used.
-    """
-    # Compare keys as text, because a CSV file's 7 can be a number on one day and text on another.
-    found: dict[tuple[str, ...], dict[str | None, KeyRows]] = {}
-    for group in sorted(groups, key=lambda group: group.origin == "latest"):
-        for each in group.key_rows():
-            by_partition = found.setdefault(tuple(map(str, json.loads(each.key))), {})
-            # `check --checks` without a partition may see the same rows that a partition loaded.
-            is_unnamed = group.origin == "latest" and group.partition is None
-            name = next(iter(by_partition), None) if is_unnamed else group.partition
-            by_partition[name] = max(each, by_partition.get(name, each), key=lambda key: key.rows)
-    return (list(by_partition.values()) for by_partition in found.values())
+    def __init__(self, index: RunIndex) -> None:
+        self._index = index
+        self._columns: dict[str, str] = {}
+        self._tables = defaultdict[str, set[str]](set)
+        # For each sum's name, a zero with as many decimals as its most precise value has.
+        self._zeros: dict[str, Decimal | None] = {}
 
+    def table_of(self, counted: CountedRows, partition: Partition | None) -> str:
+        known = self._index.check_named(counted.check, partition)
+        return known.child if known else counted.check.partition(":")[2]
 
-def _table_of(folder: ResultsFolder, ledger: Ledger, name: str) -> KeyTable:
-    found = [table for table in find_keys(folder, name) if table.on]
-    if len(found) > 1:
-        names = ", ".join(sorted(each.qualified_name for each in found))
-        raise DeclarationError(f"several checks are named {shown(name)}; give one of {names}")
-    if found:
-        return found[0]
-    from ordeq_integrity.backlog.unlisted_keys import keys_without_a_list
+    def added_up(self, parts: Iterable[CountedRows], partition: Partition | None) -> Measure:
+        return {name: added_up(sums) for name, sums in self._by_name(parts, partition).items()}
 
-    return keys_without_a_list(folder, ledger, name)
+    def largest(self, parts: Iterable[CountedRows], partition: Partition | None) -> Measure:
+        by_name = self._by_name(parts, partition)
+        return {
+            name: max(sums, key=lambda total: -1 if total is None else abs(total)) for name, sums in by_name.items()
+        }
+
+    def labelled(self, status: PartitionStatus) -> PartitionStatus:
+        if not (status.measure or status.lost):
+            return status
+        lost = [replace(each, measure=self._labelled(each.measure)) for each in status.lost]
+        return replace(status, measure=self._labelled(status.measure), lost=lost)
+
+    def _by_name(self, parts: Iterable[CountedRows], partition: Partition | None) -> dict[str, list[Decimal | None]]:
+        found = defaultdict[str, list[Decimal | None]](list)
+        for part in parts:
+            table = self.table_of(part, partition)
+            for column, total in part.sums.items():
+                name = f"{table}.{column}" if table else column
+                found[name].append(total)
+                self._columns[name] = column
+                self._tables[column].update(filter(None, [table]))
+                self._zeros[name] = in_one_format([Decimal(0), self._zeros.get(name), total])[0]
+        return found
+
+    def _labelled(self, measure: Measure) -> Measure:
+        labelled = {}
+        for name, total in measure.items():
+            column = self._columns[name]
+            labelled[name if len(self._tables[column]) > 1 else column] = in_one_format([total, self._zeros[name]])[0]
+        return labelled

@@ -144,6 +144,8 @@ class BacklogTransaction:
             except ConflictError:
                 self._listed = listed
                 raise
+        if delivering := [table for draft in drafts if _delivers_rows(draft) for table in _tables_of(draft.use)]:
+            self._recorder.change_outputs(delivering, has_late_rows=True)
         self._prepared += [draft.use for draft in drafts]
         self._has_changes_to_commit |= any(draft.after.commit(draft.run) != draft.after for draft in drafts)
 
@@ -258,6 +260,23 @@ class BacklogTransaction:
 
 def _tables_of(use: TableUse) -> list[TableId]:
     return [output.table for output in use.outputs.values()]
+
+
+def _delivers_rows(draft: Draft) -> bool:
+    """Return True if the outputs get rows that an earlier run of this partition did not give them."""
+    run = draft.run
+
+    def owed_in(table: TableLedger) -> list[Entry]:
+        return [
+            each for each in table.entries if each.is_open and each.involves(run.partition) and run.shares_outputs(each)
+        ]
+
+    before, after = owed_in(draft.before), owed_in(draft.after.commit(run))
+    return (
+        any(entry.state == "claimed" for entry in owed_in(draft.after))
+        or any(draft.with_counts(entry).readiness.ready_rows for entry in before)
+        or sum(entry.rows for entry in after) < sum(entry.rows for entry in before)
+    )
 
 
 def _has_new_counts(draft: Draft) -> bool:

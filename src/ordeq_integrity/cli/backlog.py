@@ -50,6 +50,7 @@ def backlog(
     from ordeq_integrity.backlog.ledger import Ledger
     from ordeq_integrity.backlog.summary import owed_by_partition, partitions_to_rerun
     from ordeq_integrity.store.folder import ResultsFolder
+    from ordeq_integrity.store.partitions import list_partitions
 
     if (key or output) and not drop:
         raise DeclarationError("--key and --output work only with --drop")
@@ -77,7 +78,7 @@ def backlog(
         raise DeclarationError(f"no run in {folder.location} has a check named {shown(name)}")
     owed = [each for each in of_check if partition in (None, each.partition)]
     if ready:
-        names = partitions_to_rerun(folder, owed, partition)
+        names = partitions_to_rerun(list_partitions(folder), owed, partition)
         print_json(names) if as_json else typer.echo("".join(f"{printable(each)}\n" for each in names), nl=False)
     elif as_json:
         print_json(

@@ -12,7 +12,7 @@ from ordeq_integrity.cli.options import JsonOption, OutOption, WhichPartition, W
 from ordeq_integrity.cli.output import print_answer, print_description, print_json, print_table
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.present.progress import progress
-from ordeq_integrity.text import counted, grouped, shown, shown_key
+from ordeq_integrity.text import MOST_INSPECTED, counted, grouped, shown, shown_key
 
 if TYPE_CHECKING:
     from ordeq_integrity.result import Result
@@ -107,7 +107,9 @@ def inspect(
     key: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="Only rows with this key. Repeat it for each column.")
     ] = None,
-    limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many keys and rows to show.")] = 20,
+    limit: Annotated[
+        int, typer.Option(min=1, max=MOST_INSPECTED, metavar="N", help="How many keys and rows to show.")
+    ] = 20,
     offset: Annotated[int, typer.Option(min=0, max=2**31, metavar="N", help="How many rows to skip.")] = 0,
     run_id: WhichRun = None,
     partition: WhichPartition = None,

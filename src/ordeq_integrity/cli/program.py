@@ -85,7 +85,8 @@ def run_program(
         errors.append(unchecked_message([result.name for result in checks], "--allow-unchecked") if runs else no_graph)
     if errors and not was_checked and all(run.ending == "passed" for run in runs):
         # Record the error as a run, or `inspect` would show an older run as the latest.
-        record_refusal(RunSettings(folder, launch.history, partition_from(launch.partition), None), errors[0])
+        settings = RunSettings(folder, launch.history, partition_from(launch.partition), None)
+        record_refusal(settings, raised or (SystemExit() if own_status else DeclarationError(errors[0])), errors[0])
     document = [each.to_dict() for each in checks if each.on or each.stops] if as_json else None
     status = print_results(checks, document, junit, errors, runs)
     # Keep the program's own exit status, except 1, which means a failed check.

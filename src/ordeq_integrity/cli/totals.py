@@ -16,7 +16,7 @@ from ordeq_integrity.present.progress import progress
 from ordeq_integrity.text import command_line, counted, printable, shown
 
 if TYPE_CHECKING:
-    from ordeq_integrity.backlog.totals import PartitionStatus
+    from ordeq_integrity.backlog.totals import Measure, PartitionStatus
     from ordeq_integrity.store.folder import ResultsFolder
 
 
@@ -38,7 +38,7 @@ def status(
 ) -> None:
     """Say whether the totals are complete.
 
-    Exits with 0 if they are, and with 1 if not. Only --month notices a day that was never started.
+    Exits with 1 if a partition is owed rows or has failed. With --month, every day must also have run.
 
     \b
     Example:
@@ -66,7 +66,7 @@ def status(
 
 def _clear(folder: ResultsFolder, pattern: str | None, month: str | None) -> None:
     from ordeq_integrity.backlog.totals import matching, status_of
-    from ordeq_integrity.store.partitions import clear_failures, skip_days
+    from ordeq_integrity.store.partitions import clear_failures, clear_stored_orphans, skip_days
 
     if pattern is None:
         raise DeclarationError("--clear needs --partition; use --partition '' for runs with no partition")
@@ -76,55 +76,83 @@ def _clear(folder: ResultsFolder, pattern: str | None, month: str | None) -> Non
         for day in days:
             typer.echo(printable(f"Cleared {day}: not run."), err=True)
         return
-    for name in (each.partition for each in matching(status_of(folder), pattern)):
+    if pattern == "":
+        clear_stored_orphans(folder)
+    for name in (each.partition for each in matching(status_of(folder), pattern) if not each.stored_table):
         # A failed run may never have loaded its rows, so only its exact name clears it.
         for failure in clear_failures(folder, name, keep_own_runs=pattern != (name or "")):
             typer.echo(printable(f"Cleared {name or '(none)'}: {failure.ending}."), err=True)
 
 
-def _lacking(partitions: list[PartitionStatus]) -> set[str | None]:
-    return {each.partition for each in partitions if each.state != "complete"}
+def _lacking(partitions: list[PartitionStatus]) -> set[str]:
+    return {each.name for each in partitions if each.state != "complete"}
 
 
 def _as_json(status: PartitionStatus) -> dict[str, object]:
-    def number(total: Decimal | None) -> int | float | None:
-        if total is None:
-            return None
+    from ordeq_integrity.result.fields import as_json
+
+    return {
+        "partition": status.partition,
+        "state": status.state,
+        "rows": status.rows,
+        "measure": _as_numbers(status.measure),
+        "problems": [as_json(vars(each)) for each in status.problems],
+        "stored_table": status.stored_table,
+        "lost": [vars(each) | {"measure": _as_numbers(each.measure)} for each in status.lost],
+        "unknown_member_rows": status.unknown_member_rows,
+        "days_not_run_before": status.days_not_run_before,
+        "no_row_was_checked": status.no_row_was_checked,
+    }
+
+
+def _as_numbers(measure: Measure) -> dict[str, int | float | None]:
+    def number(total: Decimal) -> int | float:
         return int(total) if total == int(total) else float(total)
 
-    measure = {column: number(total) for column, total in status.measure.items()}
-    return {"partition": status.partition, "state": status.state, "rows": status.rows, "measure": measure}
+    return {column: None if total is None else number(total) for column, total in measure.items()}
 
 
-def _print_status(partitions: list[PartitionStatus], out: list[str]) -> None:
-    from ordeq_integrity.present.message import describe_failure, describe_measure, describe_totals
+def _print_status(statuses: list[PartitionStatus], out: list[str]) -> None:
+    from ordeq_integrity.present.totals import describe_lost, describe_measure, describe_problem, describe_totals
 
-    typer.echo(printable(describe_totals(partitions)))
-    rows = []
-    for each in (each for each in partitions if each.state != "complete"):
-        state = describe_failure(each) or each.state
-        if each.failure and each.failure.follows_good_run and each.state != "incomplete":
-            # This explains why a failed partition can have 0 missing rows.
-            state += " (an earlier run succeeded)"
-        if each.waits_for:
-            state += f" (its late rows wait for {', '.join(each.waits_for)})"
-        rows.append((each.partition or "(none)", state, each.rows, describe_measure(each.measure) or None))
-    if rows:
-        print_table(("partition", "state", "missing rows", "measure"), rows)
-    if any(each.state not in ("complete", "not run") for each in partitions):
-        typer.echo(f"To list the keys to add: {command_line('missing', 'NAME', *out)}")
-        typer.echo(f"To list the partitions to rerun: {command_line('backlog', '--ready', *out)}")
-    if any(each.failure and each.failure.would_repeat_rows for each in partitions):
-        typer.echo("It omits those that have appended: delete the rows that they wrote, and run with --safe-to-rerun")
-    if any(each.failure for each in partitions):
+    typer.echo(printable(describe_totals(statuses)))
+    if rows := [
+        (
+            each.name,
+            each.state,
+            each.rows,
+            describe_measure(each.measure) or None,
+            "; ".join(map(describe_problem, each.problems)),
+        )
+        for each in statuses
+        if each.state != "complete"
+    ]:
+        print_table(("partition", "state", "missing rows", "measure", "cause"), rows)
+    for each in statuses:
+        for lost in each.lost:
+            typer.echo(printable(f"{each.name}: {describe_lost(lost)}"))
+        if count := each.unknown_member_rows:
+            typer.echo(printable(f"{each.name}: {counted(count, 'row')} in the totals, under an unknown member."))
+    _print_next_steps(statuses, out)
+
+
+def _print_next_steps(statuses: list[PartitionStatus], out: list[str]) -> None:
+    from ordeq_integrity.present.totals import next_steps
+
+    for step in next_steps(statuses):
+        typer.echo(printable(f"{step.names}: {step.advice}"))
+        if step.command:
+            typer.echo(printable(f"  {step.command}"))
+    if any(each.is_ready for each in statuses):
+        typer.echo(f"To list the partitions to rerun, in order: {command_line('backlog', '--ready', *out)}")
+    if any(each.failure for each in statuses):
         clear = command_line("status", "--clear", "--partition", "PARTITION", *out)
         typer.echo(f"To clear a partition that needs no rerun: {clear}")
-    if absent := next((each.partition for each in partitions if each.state == "not run"), None):
-        clear = command_line("status", "--clear", "--month", absent.month or "", "--partition", "PATTERN", *out)
-        typer.echo(f"To clear days that need no run, as after renaming a series: {clear}")
-    for each in (each for each in partitions if each.unknown_member_rows):
-        where = shown(each.partition) if each.partition else "Runs with no partition"
-        typer.echo(f"{where}: {counted(each.unknown_member_rows, 'row')} in the totals, under an unknown member.")
+    absent = [day for each in statuses for day in each.days_not_run_before]
+    absent += [each.partition for each in statuses if each.partition and each.state == "not run"]
+    if absent:
+        clear = command_line("status", "--clear", "--month", absent[0].month or "", "--partition", "PATTERN", *out)
+        typer.echo(f"To clear days that need no run: {clear}")
 
 
 def missing(
@@ -138,7 +166,7 @@ def missing(
     Example:
       ordeq-integrity missing orders_product > products_to_add.csv
     """
-    from ordeq_integrity.backlog.totals import missing
+    from ordeq_integrity.backlog.missing import missing
     from ordeq_integrity.present.message import missing_keys_csv
 
     text = missing_keys_csv(keys := missing(name, out))
@@ -152,11 +180,15 @@ def missing(
 
 
 def report(
-    run_id: WhichRun = None, partition: WhichPartition = None, out: OutOption = None, as_json: JsonOption = False
+    run_id: WhichRun = None,
+    partition: WhichPartition = None,
+    rows: Annotated[bool, typer.Option("--rows", help="Show every column of the sample rows.")] = False,
+    out: OutOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Write an HTML page about one run and the totals.
 
-    The page is report.html in the results folder.
+    The page is report.html in the results folder. Without --rows, it has only keys, row numbers and measures.
 
     \b
     Examples:
@@ -170,6 +202,6 @@ def report(
 
     folder = ResultsFolder(out)
     with progress("Writing the report"):
-        write_report(folder, find_run(folder, run_id, partition))
+        write_report(folder, find_run(folder, run_id, partition), has_all_columns=rows)
     path = folder.files.locate(REPORT)
     print_answer(f"Wrote {short_path(path)}", {"report": str(path)}, as_json)

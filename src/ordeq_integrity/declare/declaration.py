@@ -39,6 +39,9 @@ class Declaration:
     max_child_count: int | None = None
     measure: str | None = None
     known_path: Path | None = None
+    row_key: list[str] = field(default_factory=list)
+    # True if a parent row counts only within its period.
+    has_periods: bool = False
 
     @property
     def qualified_name(self) -> str:
@@ -79,6 +82,8 @@ def declaration_of(rule: Rule, child: str, parents: Sequence[str], *, refers_to_
         duplicate_parents=rule.duplicate_parents,
         measure=rule.measure,
         known_path=None if rule.known is None else Path(rule.known).expanduser().absolute(),
+        row_key=list(rule.row_keys),
+        has_periods=bool(rule.valid_between),
         on_orphans=rule.on_orphans,
         max_orphan_count=_plain(rule.count_limit),
         max_orphan_percent=None if rule.max_orphan_percent is None else float(rule.max_orphan_percent),

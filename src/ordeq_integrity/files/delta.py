@@ -73,10 +73,7 @@ class DeltaFiles(LakeFiles):
     def _versions(self, actions: pl.DataFrame) -> Iterator[tuple[str, Version]]:
         if not self._paths:
             return
-        entries = pl.concat(
-            [actions.select("size_bytes", "modification_time"), self._values.rename(lambda key: f" {key}")],
-            how="horizontal",
-        )
+        entries = actions.select("size_bytes", "modification_time", *self._values.rename(lambda key: f" {key}"))
         for path, (size, *entry) in zip(self._paths, entries.rows(), strict=True):
             if path in self._deleted:
                 entry += [len(self._deleted[path]), zlib.crc32(self._deleted[path].to_frame().write_csv().encode())]

@@ -126,6 +126,17 @@ class Partition(str):
     def day(self) -> date | None:
         return self._time.first_day if self._time and self._time.period == "day" else None
 
+    def covers(self, other: "Partition") -> bool:
+        """Return True if this partition is for the other's time: the same time, or its whole day or month."""
+        ours, theirs = self._time, other._time
+        if not (ours and theirs):
+            return self == other
+        if ours.period == "month":
+            return self.month == other.month
+        if ours.period == "day" and not ours.clock:
+            return self.day == other.day
+        return (ours.period, ours.sortable) == (theirs.period, theirs.sortable)
+
     def is_spelled_by(self, values: Sequence[str]) -> bool:
         """Return True if the values hold the name, or its time. The year, month, day and hour may be apart."""
         if self in values:
@@ -191,6 +202,10 @@ def series_of(partition: Partition | None) -> str:
     return partition.series if partition else ""
 
 
+def masked(text: str, partition: Partition | None) -> str:
+    return partition.masked(text) if partition else text
+
+
 def position_of(partition: Partition | None, first_run: str) -> str:
     """Return text that sorts the partitions of one series: by their times, or else by their first runs."""
     return (partition.sortable_time if partition else "") + first_run
@@ -202,12 +217,18 @@ def missing_days(month: str, partitions: Iterable[Partition]) -> list[Partition]
     days = [date(year, number, 1) + timedelta(count) for count in range(calendar.monthrange(year, number)[1])]
     present = {(each.series, each.day) for each in partitions if each.day}
     every_series = sorted({series for series, _ in present}) or [_ANY_TIME]
-    return [
-        Partition(series.replace(_ANY_TIME, day.isoformat(), 1))
-        for day in days
-        for series in every_series
-        if (series, day) not in present
-    ]
+    return [_on_day(series, day) for day in days for series in every_series if (series, day) not in present]
+
+
+def days_between(earlier: Partition, later: Partition) -> list[Partition]:
+    """Return a partition for each day between these two of one daily series."""
+    if not (earlier.day and later.day):
+        return []
+    return [_on_day(later.series, earlier.day + timedelta(count)) for count in range(1, (later.day - earlier.day).days)]
+
+
+def _on_day(series: str, day: date) -> Partition:
+    return Partition(series.replace(_ANY_TIME, day.isoformat(), 1))
 
 
 @lru_cache(maxsize=100_000)

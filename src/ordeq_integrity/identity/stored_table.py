@@ -222,15 +222,19 @@ class StoredTable:
         texts = {_as_text(each, partition) for each in found if each.store != IN_MEMORY}
         return " + ".join(sorted(texts)) or None
 
+    def sources(self) -> list[str]:
+        """Return the places that loading the table reads, and its resource, for `TableId.is_read_at`."""
+        read = (each for each in (*self.locations, *self.queried_locations) if each.store != IN_MEMORY)
+        return [*(str(replace(each, selectors=())) for each in read), *filter(None, [self._resource])]
+
+    @property
+    def _resource(self) -> str | None:
+        resource = ordeq_private.resource_of(self._io)
+        return short_hash(str(resource)) if isinstance(resource, str | os.PathLike) else None
+
     def identify(self, partition: Partition | None) -> TableId:
         """Return what identifies the table in a run of this partition. The caller adds its variable and its node."""
-        resource = ordeq_private.resource_of(self._io)
-        is_named = isinstance(resource, str | os.PathLike)
-        return TableId(
-            location=self.location(partition),
-            partition=partition,
-            resource=short_hash(str(resource)) if is_named else None,
-        )
+        return TableId(location=self.location(partition), partition=partition, resource=self._resource)
 
     # How it is saved.
 

@@ -1,6 +1,7 @@
 """The stored identity of a table or an output. It needs no Ordeq, so commands can read it quickly."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from hashlib import sha256
 from typing import Literal
 
@@ -82,6 +83,16 @@ class TableId:
         """Return True if a merge into this table may change the rows that an earlier run saved in `stored`."""
         return self.is_stored_with(stored) if self.is_same(stored) else self.may_be(stored)
 
+    def is_read_at(self, source: str) -> bool:
+        """Return True if a job that reads this place, or this resource, may get rows of this table."""
+        if source == self.resource:
+            return True
+        # The fields after the question mark choose rows within a table.
+        places = [each.partition("?")[0] for each in self.location.split(" + ")] if self.location else []
+        return any(
+            fnmatchcase(place, source) or _is_within(place, source) or _is_within(source, place) for place in places
+        )
+
     def _has_hash_of(self, stored: "TableId") -> bool:
         if self.is_swapped and stored.location:
             return False
@@ -109,3 +120,7 @@ class TableId:
         if self.location and stored.location:
             return ours == theirs
         return ours.position == theirs.position or None in (ours.position, theirs.position)
+
+
+def _is_within(place: str, folder: str) -> bool:
+    return place == folder or place.startswith((f"{folder}/", f"{folder}#"))

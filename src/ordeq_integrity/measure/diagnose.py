@@ -185,7 +185,12 @@ def _candidates(keys: pl.DataFrame, parent: pl.DataFrame) -> pl.LazyFrame:
         width = len(str(parent[name][-1]))
         forms = [plain, plain.str.to_uppercase(), plain.str.zfill(width), trimmed, trimmed.str.normalize("NFC")]
         forms += [trimmed.str.to_titlecase(), " " + text, text + " ", text + ".0"]
-        spellings = keys.lazy().select(pl.concat_list(forms).explode().unique().implode()).collect().to_series()
+        spellings = (
+            keys.lazy()
+            .select(pl.concat_list(forms).explode(empty_as_null=False).unique().implode())
+            .collect()
+            .to_series()
+        )
         rest = rest.filter(text.is_in(spellings))
     return pl.concat([first, rest])
 

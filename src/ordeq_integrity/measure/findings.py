@@ -15,7 +15,7 @@ from ordeq_integrity.measure.key_sides import Parent, type_mismatches
 from ordeq_integrity.measure.known_keys import mark_known
 from ordeq_integrity.measure.lookup.by_join import VALID_FROM, VALID_TO
 from ordeq_integrity.measure.match import REASON, Match, Scan, flag_all
-from ordeq_integrity.measure.missing_keys import sums
+from ordeq_integrity.measure.missing_keys import sum_of_known, sums
 from ordeq_integrity.measure.repair import kept_children
 from ordeq_integrity.measure.scanning import arrived
 from ordeq_integrity.measure.source import Source
@@ -223,6 +223,7 @@ class Findings:
     acceptable: Any
     # The sum of `measure` over the orphans, and over all rows. Both are None if there is no sum.
     sums: tuple[Any, Any]
+    known_sum: Any
     # The share of this check alone, and together with the child's other checks that have no limit.
     share: Share | None = None
     joint_share: Share | None = None
@@ -278,6 +279,7 @@ def findings_of(match: Match, scan: Scan, scans: Mapping[Match, Scan]) -> Findin
         share=_share(match, reasons, needing_parent),
         acceptable=acceptable,
         sums=totals,
+        known_sum=sum_of_known(match, orphans) if KNOWN in reasons and totals[1] is not None else None,
         match=match,
         explained=orphans,
     )

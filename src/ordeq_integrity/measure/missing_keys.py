@@ -111,6 +111,12 @@ def sums(match: Match, orphans: Frame, known_total: Any = None) -> tuple[tuple[A
     return (None, None), [f"there is no sum of {label}, because {match.child.name}.{label} {cause}"]
 
 
+def sum_of_known(match: Match, orphans: Frame) -> Any:
+    """Return the sum over the accepted orphans. Call this only if `sums` could add up the column."""
+    assert match.rule.measure
+    return _totals(orphans.filter(nw.col(REASON) == KNOWN), orphans, match.child.column(match.rule.measure))[0]
+
+
 def exact_numbers(column: pl.Series) -> pl.Series:
     """Convert a `measure` column to numbers whose `sum()` is right, or raise `NotSummableError`.
 

@@ -99,8 +99,8 @@ class Guard:
         )
         try:
             self._recorder = Recorder(settings.folder, run, history=settings.history)
-        except DeclarationError:
-            settings.alert(replace(run, ending="refused"), None)
+        except DeclarationError as error:
+            settings.alert(replace(run, ending="refused", error=str(error)), None)
             raise
         # The return values of the nodes that make checked tables.
         self._returned: dict[AnyIO, Any] = {}
@@ -219,6 +219,8 @@ class Guard:
         for safeguard in self._safeguards:
             safeguard.before_checks(stage, checks, sources)
         evaluation = evaluate(list(checks.values()), self._recorder, None if faults else self._backlog, is_stage=True)
+        for result in (result for result in evaluation.results.values() if result.checked_stored_rows):
+            self._recorder.record_stored_rows(result)
         for table, source in sources.items():
             self._sources[table] = after = evaluation.tables.get(source, source)
             if after is not source:

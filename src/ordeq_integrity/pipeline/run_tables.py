@@ -16,7 +16,7 @@ from ordeq_integrity.backlog.ledger import Cause, OutputRecord
 from ordeq_integrity.backlog.matching import TableUse
 from ordeq_integrity.declare.foreign_key import module_name
 from ordeq_integrity.identity.ordeq_private import AnyIO
-from ordeq_integrity.identity.partition import Partition, series_of
+from ordeq_integrity.identity.partition import Partition, masked, series_of
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.identity.table_id import NodeId, TableId, short_hash
 from ordeq_integrity.pipeline.planning.graph import Step
@@ -172,7 +172,9 @@ class GraphTables:
         step, io = destination
         if io is None:
             is_swapped = any(each in self._selection.swapped for each in step.node.outputs)
-            return RunOutput(table=TableId(node=self._node_id(step, None), is_swapped=is_swapped))
+            return RunOutput(
+                table=TableId(node=self._node_id(step, None), is_swapped=is_swapped), sources=self._sources[step]
+            )
         stored, name = StoredTable(io), self._selection.variables.table_name(io)
         table = replace(
             stored.identify(self._partition),
@@ -181,7 +183,20 @@ class GraphTables:
             is_swapped=io in self._selection.swapped,
         )
         is_safe = any(each is io or each == name for each in self._safe_to_rerun)
-        return RunOutput(table=table, mode=stored.mode, is_safe_to_rerun=is_safe)
+        return RunOutput(table=table, mode=stored.mode, is_safe_to_rerun=is_safe, sources=self._sources[step])
+
+    @cached_property
+    def _sources(self) -> dict[Step, tuple[str, ...]]:
+        """The stored tables that each node reads, directly or through results that are not saved."""
+        graph, sources = self._graph, dict[Step, tuple[str, ...]]()
+        stored = {io: StoredTable(io).sources() for io in graph.readers} if self._partition else {}
+        for step in graph.steps:
+            found = set[str]()
+            for io in step.reads:
+                is_unsaved = io in graph.writers and not graph.is_published(io)
+                found.update(sources.get(graph.writers[io], ()) if is_unsaved else stored.get(io, ()))
+            sources[step] = tuple(sorted(found))
+        return sources
 
     def _record(self, destination: _Destination) -> OutputRecord:
         # A rerun runs every node, so it would repeat an append wherever that is in the graph.
@@ -216,7 +231,7 @@ class GraphTables:
         return variable and _reference(variable)
 
     def _masked(self, text: str) -> str:
-        return self._partition.masked(text) if self._partition else text
+        return masked(text, self._partition)
 
     @cached_property
     def _node_variables(self) -> dict[Any, str]:

@@ -4,6 +4,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from types import ModuleType
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -171,8 +172,9 @@ def _plan(
     return Plan(selection, settings, outputs, rows)
 
 
-def record_refusal(settings: RunSettings, error: BaseException | str) -> None:
-    message = str(error) if isinstance(error, DeclarationError | str) else f"{type(error).__name__}: {cause_of(error)}"
+def record_refusal(settings: RunSettings, error: BaseException, message: str | None = None) -> None:
+    is_ours = isinstance(error, DeclarationError)
+    message = message or (str(error) if is_ours else f"{type(error).__name__}: {cause_of(error)}")
     refused = Run.new(kind="pipeline", partition=settings.partition, ending="refused", error=message)
     folder = None
     with suppress(DeclarationError):
@@ -182,7 +184,10 @@ def record_refusal(settings: RunSettings, error: BaseException | str) -> None:
             folder = settings.folder
         if settings.launch:
             settings.launch.report(refused)
-    settings.alert(refused, folder)
+    # Another library's message may quote the data.
+    settings.alert(
+        refused if is_ours else replace(refused, error=f"{type(error).__name__}. Its log says more."), folder
+    )
 
 
 def unchecked_message(declared: Sequence[str], option: str) -> str:

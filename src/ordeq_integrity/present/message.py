@@ -1,17 +1,15 @@
-"""A run, its results and the state of the totals as text: plain, as CSV, or as JUnit XML."""
+"""A run, its results and the missing keys as text: plain, as CSV, or as JUnit XML."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Sequence
 from io import BytesIO
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from ordeq_integrity.backlog.summary import added_up
-from ordeq_integrity.backlog.totals import MissingKeys, PartitionStatus
+from ordeq_integrity.backlog.missing import MissingKeys
 from ordeq_integrity.result import Result, summary
 from ordeq_integrity.result.message import describe
 from ordeq_integrity.result.run import Run
-from ordeq_integrity.text import amount, counted, printable, shown, some
+from ordeq_integrity.text import counted, printable, shown, some
 
 _STATUSES = {"fail": "failed", "error": "had an error", "warn": "warned", "pass": "passed", "skipped": "skipped"}
 
@@ -55,7 +53,9 @@ def describe_ending(run: Run) -> str:
 
 def describe_overwritten(run: Run) -> str:
     later = some(run.overwritten_partitions, len(run.overwritten_partitions))
-    return printable(f"This run may have merged old versions over the rows of {later}. Follow `backlog --ready`.")
+    return printable(
+        f"This run may have merged old versions over the rows of {later}. Rerun what ordeq-integrity backlog --ready lists."
+    )
 
 
 def tally(results: Sequence[Result]) -> str:
@@ -63,42 +63,6 @@ def tally(results: Sequence[Result]) -> str:
     counts: Counter[str] = Counter(result.status for result in results)
     parts = [f"{counts[status]} {word}" for status, word in _STATUSES.items() if counts[status]]
     return f"{counted(len(results), 'check')}: {', '.join(parts)}" if parts else "no checks"
-
-
-def total_measure(partitions: Sequence[PartitionStatus]) -> dict[str, Decimal | None]:
-    columns = dict.fromkeys(column for each in partitions for column in each.measure)
-    return {name: added_up(each.measure[name] for each in partitions if name in each.measure) for name in columns}
-
-
-def describe_measure(measure: Mapping[str, Decimal | None]) -> str:
-    return ", ".join(f"{column} {'unknown' if total is None else amount(total)}" for column, total in measure.items())
-
-
-def describe_totals(partitions: Sequence[PartitionStatus]) -> str:
-    """Say whether these partitions are complete and, if not, how much is missing."""
-    lacking = [each for each in partitions if each.state != "complete"]
-    if not lacking:
-        return f"The totals are complete: {counted(len(partitions), 'partition')}."
-    states = ", ".join(f"{count:,} {state}" for state, count in Counter(each.state for each in lacking).items())
-    rows, measure = sum(each.rows or 0 for each in lacking), describe_measure(total_measure(lacking))
-    at_least = "at least " if any(each.rows is None or each.failure or each.waits_for for each in lacking) else ""
-    missing = f" Missing: {at_least}{counted(rows, 'row')}{f', {measure}' if measure else ''}." if rows else ""
-    return f"The totals are not complete: {states}, of {counted(len(partitions), 'partition')}.{missing}"
-
-
-def describe_failure(partition: PartitionStatus) -> str | None:
-    if (failure := partition.failure) is None:
-        return None
-    names = ", ".join(failure.ended_by)
-    causes = {
-        "stopped": f"stopped by {names}",
-        "crashed": f"crashed in {names}",
-        "unfinished": "still running, or killed",
-        "overwritten": f"followed by a merge of the older {names}",
-        "outdated": f"not yet compared with the late rows of {names}",
-    }
-    elsewhere = ", and since saved only in another place" if failure.is_saved_elsewhere else ""
-    return causes[failure.ending] + elsewhere
 
 
 def missing_keys_csv(keys: MissingKeys) -> str:

@@ -114,6 +114,7 @@ class ResultFields(Declaration, Generic[Child]):
     pending_sample: list[Key] = field(default_factory=list)
     known_count: int = 0
     orphan_measure: float | Decimal | None = None
+    known_measure: float | Decimal | None = None
     total_measure: float | Decimal | None = None
 
     # -- Findings in the parents
@@ -187,6 +188,7 @@ class ResultFields(Declaration, Generic[Child]):
             "other_paths": list(map(_location, data["other_paths"])),
             "known_path": data.get("known_path") and Path(data["known_path"]),
             "orphan_measure": _sum(data.get("orphan_measure")),
+            "known_measure": _sum(data.get("known_measure")),
             "total_measure": _sum(data.get("total_measure")),
         }
         return cls(**validated_fields(ResultFields, data, left_out=tuple(restored)), **restored)
@@ -216,12 +218,6 @@ def _default_of(item: Field[Any]) -> Any:
 
 def _sum(value: object) -> float | Decimal | None:
     return Decimal(value) if isinstance(value, str) else msgspec.convert(value, int | float | None)
-
-
-def as_decimal(total: float | Decimal | None) -> Decimal | None:
-    """Convert a sum to a decimal, or None if it is not finite. A float keeps 15 digits, to hide rounding errors."""
-    exact = None if total is None else Decimal(format(total, ".15g") if isinstance(total, float) else total)
-    return exact if exact is not None and exact.is_finite() else None
 
 
 def _location(text: str) -> Location:

@@ -8,7 +8,17 @@ from pathlib import Path
 from ordeq_integrity.declare.declaration import limit_in_words
 from ordeq_integrity.result.backlog import backlog_lines, exceeded_limit, owed_rows, received_rows
 from ordeq_integrity.result.fields import NO_SUCH_KEY, NOT_VALID, NULL_KEY, SET_ASIDE, Key, Location, ResultFields
-from ordeq_integrity.text import MOST_LISTED, amount, counted, percent, printable, shown_key, some
+from ordeq_integrity.text import (
+    MOST_LISTED,
+    amount,
+    as_decimal,
+    counted,
+    in_one_format,
+    percent,
+    printable,
+    shown_key,
+    some,
+)
 
 KeyFormatter = Callable[[Key], str]
 
@@ -26,11 +36,11 @@ def describe_in_full(result: ResultFields, *, only_checked: bool) -> str:
     lines = [
         *_description(result),
         *findings(result, only_checked=only_checked),
-        *_known(result),
+        *known_rows(result),
         *received_rows(result),
         *exceeded_limit(result),
         *(f"after this run, {line}; `ordeq-integrity backlog` shows what is owed now" for line in owed_rows(result)),
-        *_changes(result),
+        *key_changes(result),
         *_error_and_hints(result),
         *_parent_files(result),
         *_saved_files(result),
@@ -156,12 +166,15 @@ def orphan_amount(result: ResultFields) -> str:
     """Return text such as `, amount 4.20 of 318.50`, or nothing if the check has no `measure`."""
     if result.total_measure is None:
         return ""
-    return f", {result.measure} {amount(result.orphan_measure or 0)} of {amount(result.total_measure)}"
+    part, whole = in_one_format(map(as_decimal, (result.orphan_measure or 0, result.total_measure)))
+    return f", {result.measure} {amount(part)} of {amount(whole)}"
 
 
-def _known(result: ResultFields) -> Iterator[str]:
+def known_rows(result: ResultFields) -> Iterator[str]:
     if result.known_count and result.known_path:
-        yield f"{counted(result.known_count, 'row')} with known keys, accepted in {short_path(result.known_path)}"
+        worth = "" if result.known_measure is None else f", {result.measure} {amount(result.known_measure)},"
+        rows = counted(result.known_count, "row")
+        yield f"{rows}{worth} with known keys, accepted in {short_path(result.known_path)}"
 
 
 def _pending(result: ResultFields, key_text: KeyFormatter) -> Iterator[str]:
@@ -194,10 +207,10 @@ def _consequences(result: ResultFields, only_checked: bool) -> Iterator[str]:
         yield f"an inner join would drop those rows. {remedy}, or allow them with max_orphan_count, on_orphans or known"
 
 
-def _changes(result: ResultFields) -> Iterator[str]:
+def key_changes(result: ResultFields, key_text: KeyFormatter = shown_key) -> Iterator[str]:
     if result.new_keys or result.open_keys or result.resolved_keys or result.gone_keys:
         parts = [
-            f"{count:,} {state}{f' ({_keys(sample, count)})' if sample else ''}"
+            f"{count:,} {state}{f' ({_keys(sample, count, key_text)})' if sample else ''}"
             for count, state, sample in (
                 (result.new_keys, "new", result.new_sample),
                 (result.open_keys, "still open", []),

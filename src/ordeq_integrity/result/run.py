@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any, Literal, Self
 
 import msgspec
@@ -12,6 +13,7 @@ from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import SaveMode, TableId
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.fields import validated_fields
+from ordeq_integrity.text import as_decimal
 
 # A run is `unfinished` while it runs, and stays so if it is killed. A `refused` run ended before any node ran.
 Ending = Literal["unfinished", "passed", "stopped", "crashed", "refused"]
@@ -47,10 +49,41 @@ class RunOutput:
     saved_by: str | None = None
     # True if the run has changed the backlog of this output in a way that later partitions have not seen.
     outdates_later_partitions: bool = False
+    # The stored tables that it is made from directly, as `StoredTable.sources` gives them.
+    sources: tuple[str, ...] = ()
+    # True if the run has delivered owed rows to it.
+    has_late_rows: bool = False
 
     @property
     def may_overwrite_later_partitions(self) -> bool:
         return self.mode == "merge" and not self.is_safe_to_rerun
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountedRows:
+    """Some rows of a check's child, and the sum of each `measure` column over them."""
+
+    # As `module:name`.
+    check: str
+    rows: int
+    sums: dict[str, Decimal | None] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, result: Result, rows: int, total: float | Decimal | None, **more: Any) -> Self:
+        sums = {result.measure: as_decimal(total)} if result.measure else {}
+        return cls(check=result.qualified_name, rows=rows, sums=sums, **more)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredOrphans(CountedRows):
+    """What a check of all the rows in a stored table found. That may be no orphans."""
+
+    relationship: str
+    run_id: str
+    # False if the check lets them through.
+    stops: bool
+    # The run's own rows, if they were not saved because of these.
+    unsaved: CountedRows | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +102,7 @@ class Run:
     outputs: list[RunOutput] = field(default_factory=list)
     # The later partitions that must run again because of its merge. Known only after the run is recorded.
     overwritten_partitions: list[str] = field(default_factory=list)
+    stored_orphans: list[StoredOrphans] = field(default_factory=list)
     # One for each foreign key, and one for each of the user's own check nodes.
     results: list[Result] = field(default_factory=list)
     check_nodes: list[Result] = field(default_factory=list)

@@ -57,6 +57,7 @@ def judge(found: Findings) -> Result:
         "orphan_sample_hints": [found.key_hints.get(repr(tuple(key.values()))) for key in sample],
         "known_count": known,
         "orphan_measure": found.sums[0],
+        "known_measure": found.known_sum,
         "total_measure": found.sums[1],
         "pending_count": pending,
         "pending_sample": _sample(found.pending_keys)[0],

@@ -10,14 +10,14 @@ from functools import partial
 from itertools import compress
 from typing import Any, Literal, NamedTuple, Self
 
-from ordeq_integrity.result.fields import as_decimal
 from ordeq_integrity.store.files import concurrently
 from ordeq_integrity.store.folder import KEYS, ResultsFolder, StateFile, check_file
 from ordeq_integrity.store.legacy.state_files import upgraded_keys
 from ordeq_integrity.store.legacy.upgrade import read_state
+from ordeq_integrity.text import as_decimal
 
-# The rows are in the backlog, or they stopped a run, or the latest run let them through.
-KeyOrigin = Literal["backlog", "stopped", "latest"]
+# The rows are in the backlog, or they stopped a run, or they are in a stored table, or the latest run let them through.
+KeyOrigin = Literal["backlog", "stopped", "stored", "latest"]
 
 _COLUMNS = ("keys", "rows", "amounts", "since", "listed_at")
 _ADVICE = "restore it, or delete it to start that check's keys again"
@@ -174,6 +174,8 @@ class KeyTable:
         def is_outdated(group: PartitionKeys) -> bool:
             if group.origin == "backlog":
                 return group.partition in owing_partitions
+            if group.origin == "stored":
+                return any(each.origin == "stored" for each in found)
             return group.origin == "latest" or group.partition == partition
 
         since: dict[str, int] = {}

@@ -84,7 +84,7 @@ class KeyWriter:
         if table is None:
             return []
         self._before[check.name] = table
-        keys = table.keys_from("stopped") if table.on == check.on else set()
+        keys = table.keys_from("stopped", "stored") if table.on == check.on else set()
         if self._keeps_history and table.history and table.history.columns == _columns(check):
             keys |= table.history.unresolved_keys()
         return list(keys)
@@ -117,8 +117,9 @@ class KeyWriter:
                 table = table if table.on == result.on else replace(table, on=list(result.on), missing=[])
                 table = table.after_run(result.partition, missing, owed.keys(), findings.arrived)
                 # A partition that is stored without keys has at least one key that could not be listed.
-                count = len(table.keys_from("backlog", "stopped", "latest")) or len(table.missing)
-                counted, waited_for = replace(result, missing_key_count=count), table.keys_from("backlog", "stopped")
+                count = len(table.keys_from("backlog", "stopped", "stored", "latest")) or len(table.missing)
+                counted = replace(result, missing_key_count=count)
+                waited_for = table.keys_from("backlog", "stopped", "stored")
             if self._keeps_history:
                 counted, history = _compare_keys(table.history, counted, orphans, findings, waited_for)
                 table = replace(table, history=history)
@@ -136,7 +137,7 @@ class KeyWriter:
     ) -> list[PartitionKeys]:
         found = [each.to_stored(partition, "backlog") for partition, each in owed.items()]
         # After a repair, this run's orphans are in the backlog, unless newer versions have replaced them.
-        if origin == "stopped" or not (findings.match.rule.repairs and result.partition in owed):
+        if origin != "latest" or not (findings.match.rule.repairs and result.partition in owed):
             keys, is_whole = missing_today(findings)
             if not self._keeps_history:
                 keys, is_whole = keys.clear(), keys.is_empty()

@@ -10,18 +10,9 @@ from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.files import Files
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.legacy.upgrade import read_index, update_index
-from ordeq_integrity.store.partition_table import Failure, PartitionRecord, PartitionTable
+from ordeq_integrity.store.partition_record import Failure, Loss, PartitionRecord
+from ordeq_integrity.store.partition_table import PartitionTable
 from ordeq_integrity.store.run_files import RunIndex
-
-__all__ = [
-    "Failure",
-    "PartitionOrder",
-    "PartitionRecord",
-    "clear_failures",
-    "list_partitions",
-    "move_outputs",
-    "skip_days",
-]
 
 
 @dataclass(frozen=True)
@@ -75,7 +66,7 @@ def clear_failures(folder: ResultsFolder, name: str | None, *, keep_own_runs: bo
     found = read_index(folder).partitions.find(folder.files, name)
     if not (found and found.failures):
         return []
-    cleared = [each for each in found.failures if each.is_from_earlier_partition or not keep_own_runs]
+    cleared = [each for each in found.failures if not (keep_own_runs and each.is_own_run)]
 
     def clear(index: RunIndex) -> RunIndex:
         partition = index.partitions.find(folder.files, name) or found
@@ -86,6 +77,23 @@ def clear_failures(folder: ResultsFolder, name: str | None, *, keep_own_runs: bo
 
     update_index(folder, clear)
     return cleared
+
+
+def add_losses(folder: ResultsFolder, losses: Sequence[tuple[Partition | None, Loss]]) -> None:
+    def add(index: RunIndex) -> RunIndex:
+        changed: dict[Partition | None, PartitionRecord] = {}
+        for name, loss in losses:
+            # The change is made again if the store's answer was lost.
+            partition = changed.get(name) or index.partitions.find(folder.files, name)
+            if partition and loss not in partition.losses:
+                changed[name] = replace(partition, losses=[*partition.losses, loss])
+        return replace(index, partitions=index.partitions.with_partitions(folder.files, *changed.values()))
+
+    update_index(folder, add)
+
+
+def clear_stored_orphans(folder: ResultsFolder) -> None:
+    update_index(folder, lambda index: replace(index, stored_orphans=[]))
 
 
 def skip_days(folder: ResultsFolder, days: Sequence[Partition]) -> None:

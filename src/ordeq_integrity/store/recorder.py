@@ -11,11 +11,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.errors import DeclarationError, StoreError, ignoring_errors, on_error
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.result import Result, with_error
-from ordeq_integrity.result.run import Ending, Run
+from ordeq_integrity.result.run import CountedRows, Ending, Run, StoredOrphans
 from ordeq_integrity.store import database, run_files
 from ordeq_integrity.store.database import HistoryError, merge_new_results
 from ordeq_integrity.store.files import concurrently
@@ -29,11 +30,13 @@ from ordeq_integrity.store.folder import (
     in_run,
     rows_file,
 )
+from ordeq_integrity.store.key_table import KeyOrigin
 from ordeq_integrity.store.key_writer import KeyWriter, OwedKeys
 from ordeq_integrity.store.legacy.runs import RUN_OF_0_1
 from ordeq_integrity.store.legacy.upgrade import update_index, upgrade
 from ordeq_integrity.store.parent_keys import StoredCleanFiles
-from ordeq_integrity.store.partitions import PartitionOrder, PartitionRecord
+from ordeq_integrity.store.partition_record import PartitionRecord
+from ordeq_integrity.store.partitions import PartitionOrder
 from ordeq_integrity.store.run_files import RunIndex
 from ordeq_integrity.store.saved_rows import write_rows
 from ordeq_integrity.store.stored_checks import read_checks
@@ -208,7 +211,7 @@ class Recorder:
             if findings is None or result.name in deleted:
                 return result
             owed = (owed_keys or {}).get(result.name, {})
-            return self._keys.update(result, findings, owed, "stopped" if stops_pipeline else "latest")
+            return self._keys.update(result, findings, owed, _origin_of_keys(result, stops_pipeline))
 
         results = concurrently(with_keys, saved)
         self._add_to_history([result for result in results if result.name not in deleted])
@@ -274,6 +277,29 @@ class Recorder:
         if self._write_error is None:
             with on_error(self._keep_write_error):
                 run_files.write_run(self.folder, self.run)
+
+    def has_stored_orphans(self, check: Declaration) -> bool:
+        """Return True if the last check of the child's stored rows, by any run or command, found orphans."""
+        return any(
+            check.qualified_name == each.check or check.relationship == each.relationship
+            for each in self._index.stored_orphans
+        )
+
+    def record_stored_rows(self, result: Result, *, unsaved: Result | None = None) -> None:
+        """Record a check of all the stored rows of a child. `unsaved` is the result of a batch that is not in them."""
+        if result.status == "error":
+            return
+        found = StoredOrphans.of(
+            result,
+            result.orphan_count,
+            result.orphan_measure,
+            relationship=result.relationship,
+            run_id=self.run.id,
+            stops=result.stops,
+            unsaved=unsaved and CountedRows.of(unsaved, unsaved.total_child_rows, unsaved.total_measure),
+        )
+        others = (each for each in self.run.stored_orphans if each.check != found.check)
+        self.run = replace(self.run, stored_orphans=[*others, found])
 
     def result_of(self, name: str) -> Result:
         return next(result for result in self.run.results if result.name == name)
@@ -343,6 +369,12 @@ class Recorder:
             files.delete(f"{RUNS}/{run_id}")
         for place in ("", *KINDS_OF_ROWS):
             files.delete_partial_files(place)
+
+
+def _origin_of_keys(result: Result, stops_pipeline: bool) -> KeyOrigin:
+    if result.checked_stored_rows:
+        return "stored"
+    return "stopped" if stops_pipeline else "latest"
 
 
 def _severity(result: Result) -> tuple[int, int]:

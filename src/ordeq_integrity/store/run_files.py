@@ -11,7 +11,9 @@ from functools import partial
 from typing import Any, Self
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.result.run import RUN_ID, Run, run_id_at
+from ordeq_integrity.identity.partition import Partition, masked
+from ordeq_integrity.result import Result
+from ordeq_integrity.result.run import RUN_ID, Run, StoredOrphans, run_id_at
 from ordeq_integrity.store.files import STATE, Files
 from ordeq_integrity.store.folder import (
     LATEST_RESULTS,
@@ -25,7 +27,8 @@ from ordeq_integrity.store.folder import (
     in_run,
 )
 from ordeq_integrity.store.legacy.runs import RUN_OF_0_1, upgraded_index, upgraded_run
-from ordeq_integrity.store.partition_table import PartitionTable, partitions_after
+from ordeq_integrity.store.partition_changes import partitions_after
+from ordeq_integrity.store.partition_table import PartitionTable
 from ordeq_integrity.text import duration, shown
 
 _KEEP_SETTING = "ORDEQ_INTEGRITY_KEEP"
@@ -64,7 +67,7 @@ def find_run(folder: ResultsFolder, run_id: str | None = None, partition: str | 
     """Return the run with this id, or the latest run of this partition, or else the latest run."""
     if run_id is not None:
         ids = [each for each in run_ids(folder) if each.startswith(run_id) or each.endswith(run_id)]
-        found = _read_run(folder, ids[0]) if len(ids) == 1 else None
+        found = read_run(folder, ids[0]) if len(ids) == 1 else None
         missing = f"no run {shown(run_id)}"
     elif partition is not None:
         found = next((run for run in runs_in(folder) if run.partition == partition), None)
@@ -78,7 +81,7 @@ def find_run(folder: ResultsFolder, run_id: str | None = None, partition: str | 
 
 def _latest_run(folder: ResultsFolder) -> Run | None:
     if index := index_file(folder).read():
-        return _read_run(folder, index.latest_run) if index.latest_run else None
+        return read_run(folder, index.latest_run) if index.latest_run else None
     # The folder has not been upgraded yet.
     return last_to_end(runs_in(folder)) or _read_as_run(folder, LATEST_RESULTS)
 
@@ -97,13 +100,13 @@ def runs_in(folder: ResultsFolder) -> Iterator[Run]:
     """Yield the runs, newest first. A damaged run is skipped with a warning, so that the others stay readable."""
     for run_id in reversed(run_ids(folder)):
         try:
-            if run := _read_run(folder, run_id):
+            if run := read_run(folder, run_id):
                 yield run
         except DamagedFileError as error:
             logger.warning("A run is left out: %s", error)
 
 
-def _read_run(folder: ResultsFolder, run_id: str) -> Run | None:
+def read_run(folder: ResultsFolder, run_id: str) -> Run | None:
     name = in_run(run_id, RECORD)
     return _read_as_run(folder, name) if run_id == RUN_OF_0_1 else _decode_run(folder, name, folder.files.read(name))
 
@@ -135,6 +138,20 @@ def oldest_id_to_keep(keep: timedelta) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
+class KnownCheck:
+    """What `status` must know about a check, after its runs have expired."""
+
+    child: str
+    parents: str
+    has_periods: bool
+
+    @classmethod
+    def of(cls, result: Result, partition: Partition | None) -> Self:
+        child, parents = (masked(name, partition) for name in (result.child, " or ".join(result.parents)))
+        return cls(child=child, parents=parents, has_periods=result.has_periods)
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunIndex:
     # The run that began or ended last. The server's runs do not count.
     latest_run: str | None = None
@@ -146,7 +163,14 @@ class RunIndex:
     may_have_stored_checks: bool = False
     # The other checks need not read their files of missing keys.
     checks_with_missing_keys: list[str] = field(default_factory=list)
+    # By `module:name`, with a star in place of a partition's name.
+    checks: dict[str, KnownCheck] = field(default_factory=dict)
+    # The last finding of each check whose stored table has orphans.
+    stored_orphans: list[StoredOrphans] = field(default_factory=list)
     partitions: PartitionTable = field(default_factory=PartitionTable)
+
+    def check_named(self, name: str, partition: Partition | None) -> KnownCheck | None:
+        return self.checks.get(name) or self.checks.get(masked(name, partition))
 
     def with_run(self, files: Files, run: Run) -> Self:
         """Record a run as it is now. Recording it twice changes nothing."""
@@ -155,17 +179,29 @@ class RunIndex:
         index, table = replace(self.with_results(run), latest_run=run.id), self.partitions
         if run.kind != "pipeline":
             return index
-        changed = partitions_after(run, table.find(files, run.partition), partial(table.later_than, files))
+        own = table.find(files, run.partition)
+        changed = partitions_after(run, own, partial(table.later_than, files), partial(table.in_order, files))
         return replace(index, partitions=table.with_partitions(files, *changed))
 
     def with_results(self, run: Run) -> Self:
-        """Record which of the run's checks have missing keys."""
+        """Record the run's checks, and which of them have missing keys or stored orphans."""
         counts = dict.fromkeys(self.checks_with_missing_keys, 1)
         counts |= {
             each.qualified_name: each.missing_key_count for each in run.results if each.missing_key_count is not None
         }
         with_keys = [name for name, count in counts.items() if count]
-        return replace(self, checks_with_missing_keys=with_keys)
+        checks = {
+            masked(each.qualified_name, run.partition): KnownCheck.of(each, run.partition) for each in run.results
+        }
+        found = sorted([*self.stored_orphans, *run.stored_orphans], key=lambda each: each.run_id)
+        # A check that was renamed has found the same rows.
+        latest = {each.check: each for each in {each.relationship: each for each in found}.values()}
+        return replace(
+            self,
+            checks_with_missing_keys=with_keys,
+            checks=self.checks | checks,
+            stored_orphans=[each for each in latest.values() if each.rows],
+        )
 
 
 def index_file(folder: ResultsFolder) -> StateFile[RunIndex | None]:

@@ -172,7 +172,11 @@ class StoredChild:
             return _FullCheck(f"the keys of {names} are not remembered, since {why}")
         if (lost := self._memory.compare(keys)) is None:
             return _FullCheck(f"the earlier keys of {names} are not known", keys)
-        return _FullCheck(f"{names} lost {counted(lost.height, 'key')}", keys, lost) if lost.height else None
+        if lost.height:
+            return _FullCheck(f"{names} lost {counted(lost.height, 'key')}", keys, lost)
+        if self._recorder.has_stored_orphans(self._check.declared):
+            return _FullCheck("the last check of them found orphans", keys)
+        return None
 
     def _check_whole(self, full_check: _FullCheck, parents: list[Source], *, is_saved: bool) -> None:
         check, child = self._check, self._check.child
@@ -180,6 +184,7 @@ class StoredChild:
             self._report_unreadable(full_check)
             return
         result, findings = self._evaluate_stored(reader, parents)
+        self._recorder.record_stored_rows(result, unsaved=None if is_saved else self._batch)
         # The next run must check pending rows and warnings again.
         is_clean = result.status == "pass" or (result.status == "warn" and not result.reasons)
         if is_clean:

@@ -8,7 +8,7 @@ from functools import cache, partial
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ordeq_integrity import text
-from ordeq_integrity.present import message
+from ordeq_integrity.present import totals
 from ordeq_integrity.present.message import tally
 from ordeq_integrity.present.report import check_data
 from ordeq_integrity.present.report.check_data import Point, SavedFile, files_of, trend_of
@@ -22,12 +22,13 @@ from ordeq_integrity.present.report.overview import (
     command,
     headline,
     listed_rows,
-    partition_actions,
     read_overview,
     resolution_of,
+    with_days_not_run,
 )
 from ordeq_integrity.result import SIGNS, Result, printable_prose, summary
-from ordeq_integrity.result.message import findings
+from ordeq_integrity.result.fields import Key
+from ordeq_integrity.result.message import findings, key_changes, known_rows
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.database import HistoryError
 from ordeq_integrity.store.folder import REPORT, ResultsFolder
@@ -45,6 +46,7 @@ class Section:
     result: Result
     summary: str
     findings: list[str]
+    accepted: list[tuple[Key, int]]
     # If later runs have solved the problem, the sentence that says so.
     resolution: str | None
     actions: list[Action]
@@ -52,12 +54,14 @@ class Section:
     trend: list[Point]
 
 
-def write_report(folder: ResultsFolder, run: Run) -> None:
+def write_report(folder: ResultsFolder, run: Run, *, has_all_columns: bool = False) -> None:
     history = History(folder.location)
     elsewhere = _only_in_other_runs(run, history)
     overview = read_overview(folder, run, elsewhere)
     results = sorted(run.checks, key=lambda each: (list(SIGNS).index(each.status), -each.orphan_count, each.name))
-    sections = [_section(index, result, run, overview, folder, history) for index, result in enumerate(results)]
+    sections = [
+        _section(index, result, run, overview, folder, history, has_all_columns) for index, result in enumerate(results)
+    ]
     is_large = len(results) > _MOST_CHECKS_AT_A_GLANCE
     problems = [each for each in sections if each.result.status not in ("pass", "skipped")]
     keys = {index: result for index, result in enumerate(results) if result.on}
@@ -71,13 +75,13 @@ def write_report(folder: ResultsFolder, run: Run) -> None:
             overview=overview,
             written_at=datetime.now(UTC),
             is_large=is_large,
+            has_all_columns=has_all_columns,
             problems=problems,
             others=sections[len(problems) :],
             diagrams=lay_out(keys),
             diagrams_of_problems=lay_out(problem_keys) if is_large and len(problem_keys) < len(keys) else [],
             elsewhere=elsewhere,
             command=partial(command, folder),
-            partition_actions=partial(partition_actions, folder=folder),
         )
     )
     folder.hide_from_git()
@@ -85,7 +89,13 @@ def write_report(folder: ResultsFolder, run: Run) -> None:
 
 
 def _section(
-    index: int, result: Result, run: Run, overview: Overview, folder: ResultsFolder, history: History
+    index: int,
+    result: Result,
+    run: Run,
+    overview: Overview,
+    folder: ResultsFolder,
+    history: History,
+    has_all_columns: bool,
 ) -> Section:
     resolution = resolution_of(result, run, overview)
     owed = "; rows were owed to the totals" if result.backlog_count and not (result.orphan_count or resolution) else ""
@@ -93,10 +103,15 @@ def _section(
         index=index,
         result=result,
         summary=_why_skipped(result, run) if result.status == "skipped" else _summary(result) + owed,
-        findings=list(findings(result, only_checked=run.kind != "pipeline", key_text=check_data.key_in_prose)),
+        findings=[
+            *findings(result, only_checked=run.kind != "pipeline", key_text=check_data.key_in_prose),
+            *known_rows(result),
+            *key_changes(result, check_data.key_in_prose),
+        ],
+        accepted=check_data.accepted_keys(result, run, folder),
         resolution=resolution,
         actions=[] if resolution else list(actions(result, run, folder)),
-        files=files_of(result, run, folder),
+        files=files_of(result, run, folder, has_all_columns=has_all_columns),
         trend=trend_of(result, history) if result.on else [],
     )
 
@@ -138,10 +153,11 @@ def _templates() -> Environment:
         "summary": _summary,
         "tally": tally,
         "text": text,
-        "totals": message,
+        "totals": totals,
         "key_lists": check_data,
         "recent_partitions": RECENT_PARTITIONS,
         "bar_heights": bar_heights,
+        "with_days_not_run": with_days_not_run,
         "listed_rows": listed_rows,
     }
     templates.filters |= {"marked": check_data.marked, "number": "{:,}".format, "time": _time, "age": _age}

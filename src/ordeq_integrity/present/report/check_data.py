@@ -1,5 +1,6 @@
 """What the report shows of one check: its keys, a sample of its rows, and its trend."""
 
+import re
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,8 +15,9 @@ from urllib.parse import quote
 import polars as pl
 from markupsafe import Markup
 
-from ordeq_integrity.backlog.totals import MissingKeys
+from ordeq_integrity.backlog.missing import MissingKeys
 from ordeq_integrity.errors import ignoring_errors
+from ordeq_integrity.present.report.overview import KeysToAdd
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.fields import KNOWN, PENDING, Key, Location
 from ordeq_integrity.result.run import Run
@@ -73,21 +75,34 @@ def _quoted_if_needed(cell: str) -> str:
     return '"' + cell.replace('"', '""') + '"' if cell.startswith('"') else cell
 
 
-def workbook_url(keys: MissingKeys) -> Markup:
+def workbook_url(to_add: KeysToAdd) -> Markup:
     """Return a workbook as a `data:` URL, which works in an emailed report. With CSV, 007 would be read as 7."""
     from xlsxwriter import Workbook  # type: ignore[import-untyped]
 
-    with Workbook(content := BytesIO(), {"in_memory": True}) as workbook:
-        sheet, as_text = workbook.add_worksheet("Missing keys"), workbook.add_format({"num_format": "@"})
-        width = len(keys.columns)
-        sheet.set_column(0, width + 2, 22)
-        for column, name in enumerate([*keys.columns, "_rows", "_measure", "_since"]):
-            sheet.write_string(0, column, name, as_text)
-        for row, each in enumerate(keys[:MOST_KEYS], start=1):
+    keys, width = to_add.keys[:MOST_KEYS], len(to_add.keys.columns)
+    sums = [each.measure for each in keys if each.measure is not None]
+    headers = [*to_add.keys.columns, f"Rows of {to_add.child}", f"Missing from {to_add.parent} since"]
+    headers += [f"Sum of {to_add.measure or 'the measure'}"] if sums else []
+    with Workbook(content := BytesIO(), {"in_memory": True, "remove_timezone": True}) as workbook:
+        sheet = workbook.add_worksheet("Missing keys")
+        decimals = re.sub(r"\d", "0", "".join(f"{sums[0]:f}".partition(".")[1:])) if sums else ""
+        for column, form in enumerate([*["@"] * width, "#,##0", "yyyy-mm-dd", f"#,##0{decimals}"]):
+            sheet.set_column(column, column, 30, workbook.add_format({"num_format": form}))
+        for column, name in enumerate(headers):
+            sheet.write_string(0, column, name, workbook.add_format({"bold": True}))
+        for row, each in enumerate(keys, start=1):
             for column, part in enumerate(each.key.values()):
-                sheet.write_string(row, column, str(part), as_text)
-            sheet.write_row(row, width, [each.rows, each.measure, each.since.isoformat(timespec="seconds")])
+                sheet.write_string(row, column, str(part))
+            sheet.write_row(row, width, [each.rows, each.since, each.measure])
     return Markup("data:{};base64,{}").format(_WORKBOOK, b64encode(content.getvalue()).decode())
+
+
+def accepted_keys(result: Result, run: Run, folder: ResultsFolder) -> list[tuple[Key, int]]:
+    """Return the most common keys that `known=` let through, each with its number of rows."""
+    with ignoring_errors():
+        if result.known_count and (saved := SavedRows.of(result, folder)) and not _is_overwritten(saved, run):
+            return replace(saved, frame=saved.frame.filter(pl.last() == KNOWN)).by_key(MOST_KEYS_SHOWN)
+    return []
 
 
 @dataclass(frozen=True)
@@ -97,13 +112,30 @@ class SavedFile:
     # A link relative to the report. None if the file is outside the results folder.
     link: str | None = None
     rows: pl.DataFrame | None = None
+    is_of_child: bool = False
 
 
-def files_of(result: Result, run: Run, folder: ResultsFolder) -> list[SavedFile]:
+def files_of(result: Result, run: Run, folder: ResultsFolder, *, has_all_columns: bool) -> list[SavedFile]:
     titles = {path: _TITLES.get(Path(path).parent.name, "Parent rows") for path in result.other_paths}
     if result.orphans_path and result.reasons:
         titles = {result.orphans_path: f"{counted(sum(result.reasons.values()), 'row')} of {result.child}"} | titles
-    return [_file(title, path, result, run, folder) for path, title in titles.items()]
+    files = [_file(title, path, result, run, folder) for path, title in titles.items()]
+    return files if has_all_columns else [_with_own_columns(each, result, run) for each in files]
+
+
+def _with_own_columns(file: SavedFile, result: Result, run: Run) -> SavedFile:
+    """Keep only the columns that the check names, and those that we added, because the report gets mailed."""
+    if file.rows is None:
+        return file
+    # Any one of a child's keys may give its `row_key`.
+    row_key = [name for each in run.results if each.child == result.child for name in each.row_key]
+    named = [*result.on, *row_key, result.measure or ""] if file.is_of_child else result.parent_on
+    # `Table` ignores the case of a header.
+    shown = {name.strip().casefold() for name in named}
+    # Ours come last, with more underscores if the table has the same names.
+    ours = {name.lstrip("_"): name for name in file.rows.columns if re.fullmatch("_+(row|reason|child_count)", name)}
+    columns = [each for each in file.rows if each.name.strip().casefold() in shown or each.name in ours.values()]
+    return replace(file, rows=pl.DataFrame(columns))
 
 
 def _file(title: str, path: Location, result: Result, run: Run, folder: ResultsFolder) -> SavedFile:
@@ -115,7 +147,7 @@ def _file(title: str, path: Location, result: Result, run: Run, folder: ResultsF
         rows = _sample_each_reason(saved, result) if path == result.orphans_path else saved.first(_SAMPLE_ROWS)
     within = str(saved.path).removeprefix(str(folder.location)).replace("\\", "/").lstrip("/")
     link = f"./{quote(within)}" if saved.is_escaped else None
-    return SavedFile(title, saved.path, link, rows)
+    return SavedFile(title, saved.path, link, rows, is_of_child=path == result.orphans_path)
 
 
 def _is_overwritten(saved: SavedRows, run: Run) -> bool:

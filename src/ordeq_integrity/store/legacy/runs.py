@@ -86,11 +86,15 @@ def _upgraded_partition(partition: Document) -> Document:
         {"table": _hashed(each), "mode": _mode(each, partition["appended"], partition["merges"]), "saved_by": run_id}
         for each, run_id in partition["saved"].items()
     ]
-    failures = [
-        each | {"outputs": list(map(_hashed if each["ending"] == "overwritten" else _named, each["outputs"]))}
-        for each in partition["failures"]
-    ]
+    failures = list(map(_upgraded_failure, partition["failures"]))
     return partition | {"outputs": outputs, "failures": failures}
+
+
+def _upgraded_failure(failure: Document) -> Document:
+    """It had the rows and sums of the largest child, without that child's check."""
+    outputs = list(map(_hashed if failure["ending"] == "overwritten" else _named, failure["outputs"]))
+    loaded = [] if failure["rows"] is None else [{"check": "", "rows": failure["rows"], "sums": failure["measure"]}]
+    return failure | {"outputs": outputs, "loaded": loaded}
 
 
 def _mode(output: str, appending: list[str], merging: list[str]) -> SaveMode:

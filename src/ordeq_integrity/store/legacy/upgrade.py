@@ -30,7 +30,9 @@ from ordeq_integrity.store.legacy.state_files import (
     merge_files_of_keys,
     state_files,
 )
-from ordeq_integrity.store.partition_table import PartitionRecord, PartitionTable, later_in_series, partitions_after
+from ordeq_integrity.store.partition_changes import partitions_after
+from ordeq_integrity.store.partition_record import PartitionRecord, later_in_series
+from ordeq_integrity.store.partition_table import PartitionTable
 from ordeq_integrity.store.run_files import (
     RECORD,
     RUN_INDEX,
@@ -163,7 +165,10 @@ def _rebuild_index(folder: ResultsFolder) -> RunIndex:
         index = index.with_results(run)
         if run.kind == "pipeline" and run.ending != "refused":
             changed = partitions_after(
-                run, partitions.get(run.partition), lambda own: later_in_series(own, partitions.values())
+                run,
+                partitions.get(run.partition),
+                lambda own: later_in_series(own, partitions.values()),
+                partitions.values,
             )
             partitions.update((each.name, each) for each in changed)
     return replace(index, partitions=PartitionTable().with_partitions(files, *partitions.values()))
