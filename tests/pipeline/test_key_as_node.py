@@ -117,14 +117,27 @@ def test_a_key_is_applied_to_frames_in_a_unit_test(frame):
 
 @pytest.mark.parametrize(
     ("lines", "line"),
-    [([f"kept = {KEY}", KEY], 4), ([f"twice = {KEY}", f"twice = {KEY}"], 3)],
-    ids=["no variable", "assigned twice"],
+    [
+        ([f"kept = {KEY}", KEY], 4),
+        ([f"twice = {KEY}", f"twice = {KEY}"], 3),
+        ([f"def make(): return {KEY}", "kept = make()", "make()"], 5),
+        ([f"kept = {KEY}", f"[{KEY} for each in (1, 2)]"], 4),
+    ],
+    ids=["no variable", "assigned twice", "from a helper", "in a comprehension"],
 )
 @pytest.mark.parametrize("start", [run, ordeq.run])
 def test_a_key_that_nothing_holds_is_an_error(project, lines, line, start):
     project.write(SHOP | {"shop/checks.py": IMPORTS + "\n".join(lines).replace("{}", "")})
     with pytest.raises(DeclarationError, match=rf"checks.py, line {line}: no variable holds this ForeignKey"):
         start("shop.nodes", "shop.checks")
+
+
+@pytest.mark.parametrize("variable", ["_", "_1", "Out"])
+def test_a_key_in_a_file_is_found_under_a_name_that_ipython_would_use(project, variable):
+    lines = [f"""tolerant = {KEY.format(", on_orphans='warn'")}""", f"{variable} = {KEY.format('')}"]
+    project.write(SHOP | {"shop/checks.py": IMPORTS + "\n".join(lines)})
+    with pytest.raises(IntegrityError, match=f"FAIL {variable}:"):
+        run("shop.nodes")
 
 
 def test_a_key_that_was_used_or_reloaded_may_be_discarded(project):
@@ -134,6 +147,10 @@ def test_a_key_that_was_used_or_reloaded_may_be_discarded(project):
         from ordeq_integrity import run
         look = ordeq.node(lambda orders: None, inputs=catalog.orders)
         run(look, checks={tolerant})
+        ordeq.run(look, {tolerant}, io={{catalog.products: catalog.products}})
+        def main():
+            unused = {tolerant}
+        main()
         kept = {tolerant}
         run(look)
         run(look, checks=importlib.reload(shop.checks))

@@ -160,6 +160,7 @@ class ForeignKey(Rule, _CheckNode):
 
     def _patch_io(self, io: Mapping[Any, Any]) -> Self:
         """Ordeq calls this for `io=`. Its own method would not make readers of the new table wait for the check."""
+        mark_as_used([self])
         parents = tuple(io.get(each, each) for each in self.parents)
         return replace(
             self,
@@ -207,6 +208,10 @@ class _MadeKey(NamedTuple):
 
 
 def _note_if_at_top_level(key: ForeignKey, caller: FrameType) -> None:
+    # A module's own helper function or comprehension counts as its top level. A script's `main()` does not.
+    is_script = caller.f_globals.get("__name__") == "__main__"
+    while not is_script and caller.f_back and caller.f_back.f_globals is caller.f_globals:
+        caller = caller.f_back
     if caller.f_code.co_name == "<module>":
         # Those from other code are from before the module was reloaded.
         earlier = [each for each in caller.f_globals.get(_UNUSED_KEYS, ()) if each.code is caller.f_code]
@@ -229,9 +234,13 @@ def _globals_of_callers() -> Iterator[dict[str, Any]]:
         frame = frame.f_back
 
 
+def is_notebook(variables: Mapping[str, Any]) -> bool:
+    return "get_ipython" in variables or "__file__" not in variables
+
+
 def refuse_discarded_keys(variables: Mapping[str, Any]) -> None:
     """Raise if the module with these globals has made a key that nothing holds. A notebook redefines keys freely."""
-    if "get_ipython" in variables or "__file__" not in variables:
+    if is_notebook(variables):
         return
     for made in variables.get(_UNUSED_KEYS, ()):
         if made.key() is None:

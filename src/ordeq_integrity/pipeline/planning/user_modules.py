@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from ordeq import Input, Node, View
 
 from ordeq_integrity.declare.declaration import Declaration, declaration_of
-from ordeq_integrity.declare.foreign_key import ForeignKey, mark_as_used, refuse_discarded_keys
+from ordeq_integrity.declare.foreign_key import ForeignKey, is_notebook, mark_as_used, refuse_discarded_keys
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.ordeq_private import AnyNode
 from ordeq_integrity.identity.stored_table import StoredTable
@@ -31,8 +31,8 @@ from ordeq_integrity.store.stored_checks import StoredCheck, active_checks
 
 CHECKS = "checks"
 _DEEPEST_NESTING = 4
-# Python's own globals, and those in which IPython and the interpreter keep earlier results.
-_HIDDEN = re.compile(r"__.*|_\d*|_oh|Out")
+# The variables in which IPython keeps earlier results.
+_EARLIER_RESULTS = re.compile(r"_\d*|_oh|Out")
 
 # Large packages that hold none of the user's variables. Searching them would take most of a small run's time.
 _LIBRARIES = {
@@ -65,11 +65,19 @@ class FoundChecks:
 
     def take_module(self, module: ModuleType) -> bool:
         self.modules.append(module)
-        return sum(self.take(value) for name, value in vars(module).items() if not _HIDDEN.fullmatch(name)) > 0
+        return sum(self.take(value) for value in _own_variables(vars(module)).values()) > 0
 
     def search_for_keys(self, module: ModuleType) -> bool:
         refuse_discarded_keys(vars(module))
         return self.take_module(module)
+
+
+def _own_variables(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out Python's own globals, and a notebook's earlier results. In a file, `_` is the user's variable."""
+    own = {name: value for name, value in list(variables.items()) if not name.startswith("__")}
+    if is_notebook(variables):
+        return {name: value for name, value in own.items() if not _EARLIER_RESULTS.fullmatch(name)}
+    return own
 
 
 def find_checks(runnables: Sequence[Any], checks: Any) -> FoundChecks:
@@ -161,11 +169,7 @@ class Variables:
             names = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
             if wanted.isdisjoint(map(id, list(names.values()))):
                 continue
-            held = {
-                name: value
-                for name, value in list(names.items())
-                if id(value) in wanted and not _HIDDEN.fullmatch(name)
-            }
+            held = {name: value for name, value in _own_variables(names).items() if id(value) in wanted}
             in_loops = _assigned_in_loops("".join(linecache.getlines(names.get("__file__") or "", names)))
             for name in (name for name in held if name not in in_loops):
                 self._found.setdefault(id(held[name]), Variable(names.get("__name__", ""), name))
