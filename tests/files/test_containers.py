@@ -122,3 +122,11 @@ def test_a_duckdb_file_holds_tables_and_views_but_cannot_reach_further(load, ref
     assert found == [[("007", None)], [(1,)], [("007",)]]
     assert "disabled" in refusal(name="it's.duckdb/outside")
     assert "there is no 'order'" in refusal(name="it's.duckdb/order")
+
+
+def test_a_duckdb_column_of_a_type_that_polars_lacks_is_read_as_text(load):
+    with duckdb.connect("shop.duckdb") as database:
+        database.execute("""CREATE TABLE orders AS
+            SELECT 7 AS k, INTERVAL 1 MONTH AS "lead ""time", [INTERVAL 2 DAY] AS waits, union_value(a := 1) AS u""")
+    expected = {"k": 7, 'lead "time': "1 month", "waits": "[2 days]", "u": "1"}
+    assert load(name="shop.duckdb/orders").collect().to_dicts() == [expected]

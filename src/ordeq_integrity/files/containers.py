@@ -1,5 +1,6 @@
 """Files that hold tables by name: zip, SQLite and DuckDB."""
 
+import re
 import sqlite3
 import zipfile
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from ordeq_integrity.text import cause_of, needs_extra
 
 Kind = Literal["zip", "sqlite", "duckdb"]
 MAGIC_BYTES = 16
+# DuckDB's types that Polars refuses. They are read as text.
+_NOT_IN_POLARS = re.compile(r"\b(INTERVAL|UNION)\b")
 
 
 def kind_of(path: str, start: bytes) -> Kind | None:
@@ -64,7 +67,14 @@ def from_duckdb(file: Path, member: str) -> Any:
     """Return a table as a Polars frame."""
     with _duckdb_database(file) as database:
         schema, table = (part.replace('"', '""') for part in _duckdb_tables(database, views=True)[member])
-        return database.sql(f'FROM "{schema}"."{table}"').pl()
+        rows = database.sql(f'FROM "{schema}"."{table}"')
+        columns = (
+            f"#{number}::VARCHAR" if _NOT_IN_POLARS.search(str(dtype)) else f"#{number}"
+            for number, dtype in enumerate(rows.types, 1)
+        )
+        frame = rows.select(", ".join(columns)).pl()
+        frame.columns = rows.columns
+        return frame
 
 
 def _duckdb_tables(database: Any, *, views: bool) -> dict[str, tuple[str, str]]:
