@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import polars as pl
-from obstore.exceptions import BaseError
+from obstore.exceptions import BaseError, UnknownConfigurationKeyError
 from obstore.store import from_url
 from polars.exceptions import PolarsError
 
@@ -32,9 +32,10 @@ _MOST_RETRIES, _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _PAUSE_FACTOR = 200
 
 def connect(url: str, *, timeout_seconds: int, retries: int = _MOST_RETRIES, options: Mapping[str, Any] = {}) -> Any:
     """Return a client for the whole bucket. obstore takes from the environment what `options` do not say."""
-    config: Any = {name.lower(): value for name, value in options.items() if not _NOT_CONFIG.search(name)}
+    root = "/".join(url.split("/")[:3])
+    config: Any = {name.lower(): value for name, value in options.items() if _is_config(root, name, value)}
     return from_url(
-        "/".join(url.split("/")[:3]),
+        root,
         config=config or None,
         client_options={
             "allow_http": _is_plain_http(_settings(url) | config),
@@ -51,6 +52,19 @@ def connect(url: str, *, timeout_seconds: int, retries: int = _MOST_RETRIES, opt
             },
         },
     )
+
+
+def _is_config(root: str, name: str, value: Any) -> bool:
+    """Polars ignores an option that the store does not know, such as one for delta-rs. obstore refuses it."""
+    if _NOT_CONFIG.search(name):
+        return False
+    config: Any = {name.lower(): value}
+    try:
+        from_url(root, config=config)
+    except BaseError as error:
+        # Any other error is for want of the other options.
+        return not isinstance(error, UnknownConfigurationKeyError)
+    return True
 
 
 def storage_options(url: str) -> dict[str, str]:

@@ -29,7 +29,8 @@ def is_lake_table(store: Store, path: str) -> bool:
 
 
 def _is_delta(store: Store, path: str) -> bool:
-    return store.is_folder(f"{path}/{DELTA_LOG}")
+    # The path itself comes first, so that the error of a store names what the user gave.
+    return store.is_folder(path) and store.is_folder(f"{path}/{DELTA_LOG}")
 
 
 def _is_iceberg(store: Store, path: str) -> bool:

@@ -70,8 +70,10 @@ def tables_in(place: Path | str) -> list[str]:
     store, path = locate(place)
     if store.is_folder(path) and not _managed_table(store, path):
         found = [table for entry in _entries(store, path) for table in _tables_of(store, entry)]
-    else:
+    elif store.is_folder(path) or store.version_of(path):
         found = _tables_of(store, path)
+    else:
+        found = []
     given = path if store.is_remote else Path(place).as_posix()
     return [(given + table.removeprefix(path)).removeprefix("./") for table in found]
 
@@ -97,7 +99,8 @@ def tables_in_container(file: Path, kind: Kind) -> list[str]:
 def split_at_existing(store: Store, path: str) -> tuple[str, str]:
     """Return the longest start of the path that is a file or a folder, and the rest."""
     places = (path, *store.folders_above(path))
-    root = next(place for place in places if store.version_of(place) or store.is_folder(place))
+    # Folders first: access to `orders/*` in a bucket does not allow a request for the object `orders`.
+    root = next(place for place in places if store.is_folder(place) or store.version_of(place))
     return root, path.removeprefix(root).lstrip("/")
 
 

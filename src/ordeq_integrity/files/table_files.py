@@ -57,8 +57,8 @@ class TableFiles(FileSet):
         root, rest = paths.split_at_existing(store, path)
         self._table, self._member = table, ""
         # Only a folder or a pattern gets the columns of its folders and files.
-        self._is_one_file = (version := store.version_of(root)) is not None
-        if version:
+        self._is_one_file = not store.is_folder(root)
+        if self._is_one_file and (version := store.version_of(root)):
             paths.refuse_managed_tables(store, root, [root])
             versions, self._member = {root: version}, rest
         elif rest and not paths.WILDCARD.search(rest):
