@@ -24,7 +24,7 @@ bench: .venv/.installed-bench
 # The lowest version of each dependency that pyproject.toml allows, on the engines that need no server.
 # Many tests use two equal IOs, which are refused before Ordeq 1.4.2. So the oldest Ordeq runs only some.
 OLDEST_ORDEQ_TESTS := tests/project/test_example.py tests/project/test_docs.py tests/pipeline/test_ordeq_private.py
-OLDEST_TESTS := tests/rules tests/pipeline tests/files tests/backlog
+OLDEST_TESTS := tests/rules tests/pipeline tests/files tests/backlog tests/alerts
 test-oldest: .venv/.installed-test
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv/oldest
 	$(BIN)/uv pip install -q --python .venv/oldest --resolution lowest-direct \

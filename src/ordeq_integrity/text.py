@@ -106,14 +106,14 @@ def cause_of(error: BaseException) -> str:
     if type(error).__name__ == "IOException" and error.__cause__:
         return cause_of(error.__cause__)
     message = without_secrets(re.split(r"\n\n|\nLINE \d+:", str(error).strip())[0].replace("\n", " "))
-    # An object store's answer may quote the request, with its credentials.
-    message = re.sub(r"(?:<\?xml.*?)?<Error>(?:\s*<Code>(\w+))?.*", r"\1", message)
     message = _INTERNAL_COLUMN.sub("(computed)", _LISTED_INTERNAL_COLUMN.sub("", message))
     return message[:500] or type(error).__name__
 
 
 def without_secrets(text: str) -> str:
     """Hide the passwords in connection strings and URLs."""
+    # An object store's answer may quote the request, with its credentials.
+    text = re.sub(r"(?s)(?:<\?xml.*?)?<Error>(?:\s*<Code>(\w+))?.*", r"\1", text)
     return _SECRETS.sub(lambda found: f"{found[1] or found[2]}***", text)
 
 

@@ -1,9 +1,13 @@
 import json
 import os
+import re
+import socket
+from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Event, Thread
 
 import pytest
+from aiosmtpd.controller import Controller
 
 from ordeq_integrity.present import alerts
 
@@ -23,7 +27,8 @@ class Endpoints(ThreadingHTTPServer):
         received, self.received, bodies = self.received, [], {}
         for path, payload in received:
             text = payload.get("text") or f"{payload['title']}\n{payload['message']}"
-            bodies.setdefault(path.rpartition("/")[2], []).append(text)
+            text = re.sub(r"(?<=\nRun )\d{8}T.*", "ID", text)
+            bodies.setdefault(payload.get("topic") or path.rpartition("/")[2], []).append(text)
         return bodies
 
 
@@ -33,7 +38,7 @@ class _Handler(BaseHTTPRequestHandler):
         if "slow" in self.path:
             self.server.closing.wait()
             return
-        is_down = any(word in self.path for word in self.server.down)
+        is_down = any(word in self.path + payload.get("topic", "") for word in self.server.down)
         if not is_down:
             self.server.received.append((self.path, payload))
         self.send_response(500 if is_down else 200)
@@ -68,3 +73,34 @@ def server(notify, tmp_path):
         yield endpoints
         endpoints.closing.set()
         endpoints.shutdown()
+
+
+class Mailboxes:
+    """A mail server that refuses each address with the word `dead`."""
+
+    def __init__(self):
+        self.received = {}
+
+    async def handle_RCPT(self, server, session, envelope, address, options):  # noqa: N802
+        if "dead" in address:
+            return "550 no such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):  # noqa: N802
+        for address in envelope.rcpt_tos:
+            self.received.setdefault(address, []).append(message_from_bytes(envelope.content, policy=policy.default))
+        return "250 OK"
+
+
+@pytest.fixture
+def mail(tmp_path):
+    (tmp_path / "integrity-results").mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    boxes = Mailboxes()
+    boxes.url = f"mailto://127.0.0.1:{port}?from=pipeline@shop.test&to="
+    controller = Controller(boxes, hostname="127.0.0.1", port=port, server_hostname="localhost")
+    controller.start()
+    yield boxes
+    controller.stop()

@@ -1,11 +1,15 @@
 """Alerts, sent by real runs to a server on this machine."""
 
+import html
 import importlib
+import json
 import logging
 import re
 import shutil
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from pathlib import Path
 
 import polars as pl
@@ -13,7 +17,7 @@ import pytest
 from ordeq import IO, Input, node
 from werkzeug import Response
 
-from ordeq_integrity import DeclarationError, ForeignKey, History, IntegrityError, missing, run
+from ordeq_integrity import DeclarationError, ForeignKey, History, IntegrityError, missing, run, status
 from ordeq_integrity.store.folder import ResultsFolder
 from support.backlog import CrashError, Shop, crash
 from support.buckets import S3
@@ -53,7 +57,7 @@ def test_a_quarantine_reports_each_key_once_and_then_that_all_is_well(server):
     shop.run("d4", [])
     shop.run("d5", [(6, "A", 1)])
     assert server.take()["all"] == [
-        "ordeq-integrity: sell, partition d4\nAll is well again.\nThe totals are complete: 4 partitions."
+        "ordeq-integrity: sell, partition d4\nAll is well again.\nThe totals are complete: 4 partitions.\nRun ID"
     ]
 
 
@@ -114,8 +118,8 @@ def test_crashes_and_refusals_are_reported_without_their_error_texts(server):
     crashed, refused, recovered = server.take()["all"]
     assert "The run crashed in sell." in crashed
     assert "a cell" not in crashed
-    assert "The run was refused." in refused
-    assert recovered.endswith("\nIt runs again, but these were refused and have not run since: d2.")
+    assert "The run was refused: there is no option no_such_option" in refused
+    assert "\nIt runs again, but these were refused and have not run since: d2.\n" in recovered
 
 
 @in_process
@@ -243,10 +247,93 @@ def test_keys_and_names_stay_text(server, notify):
     load(keys, partition="@here www.example.com")
     received = server.take()
     assert set(received) == {"all", "mattermost"}
-    for (text,) in received.values():
-        assert not re.search(r"[@<>*]|[#~&/]\w|\]\(|://|\w\.[a-z]|0\.0\.", text)
-        assert "(at)here www(.)example(.)com" in text
-    assert '"P-1.5"' in received["all"][0]
+    (chat,), (plain,) = received["mattermost"], received["all"]
+    assert "partition (at)here www.example.com" in chat
+    assert not re.search(r"[@<>*]|[#~&/]\w|\]\(|://|\w\.[a-z]|0\.0\.", chat.partition("lacks")[2])
+    assert '"P-1.5"' in chat
+    assert all(json.dumps(key) in plain for key in keys)
+
+
+@in_process
+def test_our_words_and_the_users_names_stay_readable_in_a_chat(server, notify):
+    notify(server.url("mattermost", "mmost"))
+    shop = Shop("merge")
+    for day in ("2026-11-02/nl", "2026-11-03/nl", "2026-11-02/nl"):
+        shop.run(day[:10], [(1, "A", 1)], name=day)
+    (text,) = server.take()["mattermost"]
+    assert "partition 2026-11-02/nl" in text
+    assert "rows of 2026-11-03/nl. To list the partitions to rerun: ordeq-integrity backlog --ready\n" in text
+
+
+def test_ntfy_gets_every_alert_although_another_topic_is_dead(server, notify, caplog):
+    notify(server.url("dead/live?mode=private", "ntfy"))
+    server.down.add("dead")
+    for key in "XYZ":
+        load([key])
+    assert [re.search(r'"(.)"', text)[1] for text in server.take()["live"]] == ["X", "Y", "Z"]
+    assert "URL 1 (ntfy) failed" in caplog.text
+    server.down.clear()
+    load(["Z"])
+    assert {topic: len(texts) for topic, texts in server.take().items()} == {"dead": 3}
+
+
+def test_mail_reaches_the_live_address_once_and_keys_stay_text(mail, notify):
+    notify(mail.url + "dead@shop.test,live@shop.test")
+    keys = ["ann@shop.example", "<b>x</b>", "Z"]
+    for key in keys:
+        load([key], partition="2026-11-02/nl")
+    messages = mail.received["live@shop.test"]
+    assert {each["Subject"].partition(", ")[2] for each in messages} == {"partition 2026-11-02/nl"}
+    pages = [each.get_body(["html"]).get_content() for each in messages]
+    assert [re.search(r'"(.*?)"', html.unescape(page))[1] for page in pages] == keys
+    assert "<b>" not in pages[1]
+
+
+def test_a_run_with_nothing_to_send_does_not_start_apprise(server, monkeypatch):
+    started = []
+    monkeypatch.setattr(subprocess, "run", lambda *arguments, **options: started.append(arguments))
+    load(["A"])
+    assert started == []
+
+
+@in_process
+def test_each_shop_is_told_about_its_own_recovery(server):
+    shop = Shop()
+
+    def run_day(name, rows):
+        shop.run(name, rows)
+        return [text.split("\n")[1] for text in server.take().get("all", [])]
+
+    assert "lacks 1 new key" in run_day("2026-12-01_nl", DAY_1)[0]
+    assert run_day("2026-12-01_be", [(7, "B", 1), (8, "A", 1)]) == ["orders_product has set aside 1 row."]
+    assert run_day("2026-12-01_lu", [(9, "A", 1)]) == []
+    shop.products("AB")
+    assert run_day("2026-12-02_nl", [(3, "A", 1)]) == ["All is well again in the partitions *_nl."]
+    assert run_day("2026-12-02_lu", [(10, "A", 1)]) == []
+    assert run_day("2026-12-02_be", [(11, "A", 1)]) == ["All is well again in the partitions *_be."]
+
+
+@in_process
+def test_a_week_without_a_rate_is_no_missing_currency(server):
+    payments = Input(pl.DataFrame({"currency": ["GBP"], "day": [date(2026, 12, 9)]}))
+    rates = Input(pl.DataFrame({"currency": ["GBP"], "from": [date(2026, 12, 1)], "to": [date(2026, 12, 7)]}))
+    key = ForeignKey(payments, rates, on="currency", at="day", valid_between=("from", "to"), on_orphans="quarantine")
+    run(node(lambda rows: rows, inputs=payments, outputs=IO()), checks=key)
+    assert 'has no row that is valid at the right time for 1 new key, for 1 row: "GBP"' in server.take()["all"][0]
+    assert status()[0].problems[0].next_step.startswith("Add the missing periods")
+
+
+@pytest.mark.parametrize("options", [{}, STRICT | {"on_orphans": "warn"}], ids=["owed", "let through"])
+@in_process
+def test_a_renamed_check_reports_only_new_keys(server, options):
+    shop = Shop(**options)
+    shop.run("d1", DAY_1, history=True)
+    server.take()
+    shop.check_name = "renamed"
+    shop.run("d2", [(3, "B", 1), (4, "A", 1)], history=True)
+    assert server.take() == {}
+    shop.run("d3", [(5, "B", 1), (6, "C", 1)], history=True)
+    assert "1 new key" in server.take()["all"][0]
 
 
 def test_the_command_reports_a_program_that_cannot_start(server, project):
@@ -254,8 +341,8 @@ def test_the_command_reports_a_program_that_cannot_start(server, project):
     assert project.cli("run", "-m", "shop").returncode == 2
     assert project.write({"shop/__init__.py": ""}).cli("run", "-m", "shop").returncode == 0
     refused, recovered = server.take()["all"]
-    assert "refused" in refused
-    assert "shop(.)nodes\nAll is well again" in recovered
+    assert "refused: ModuleNotFoundError. Its log says more.\nRun ID" in refused
+    assert "shop.nodes\nAll is well again" in recovered
 
 
 def test_without_the_setting_nothing_is_imported_or_stored(project):

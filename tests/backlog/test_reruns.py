@@ -206,7 +206,7 @@ def test_a_cleared_failure_does_not_make_a_second_append_look_safe():
     shop = Shop("append")
     with pytest.raises(CrashError):
         shop.run("d1", [*DAY_1, (3, "B", 1)], after_save=crash)
-    assert "run with --safe-to-rerun" in command("status").stdout
+    assert "use --safe-to-rerun" in command("status").stdout
     command("status", "--clear", "--partition", "d1")
     assert (status()[0].state, ready()) == ("incomplete", [])
 

@@ -78,8 +78,8 @@ def test_a_folder_of_version_0_3_opens_with_its_rows_in_their_series(shops, is_i
         (BACKLOG.parent / name).unlink()
     assert [(each.state, each.rows) for each in status()] == [
         ("incomplete", 1),
-        ("complete", 0),
         ("incomplete", 1),
+        ("complete", 0),
         ("stopped", 1),
     ]
     assert answer("backlog", "--ready") == ["2026-12-02/lu"]

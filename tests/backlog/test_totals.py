@@ -143,7 +143,7 @@ def test_failed_days_stay_visible_until_their_own_pipeline_runs_them_well():
     assert during == [
         ("d1", "stopped", 3, {"amount": 16}),
         ("d2", "crashed", 1, {"amount": 7}),
-        ("d3", "unfinished", None, {}),
+        ("d3", "unfinished", 1, {"amount": 1}),
     ]
     load(pl.DataFrame({"k": [1]}), pl.DataFrame({"k": [1]}), "d1")
     assert [each.state for each in status()] == ["stopped", "crashed", "complete"]
@@ -187,7 +187,7 @@ def test_every_key_is_listed_as_text_with_its_first_time(engine):
     found = missing("fk")
     assert (len(found), sum(each.measure for each in found)) == (60, Decimal("11.8"))
     assert len({each.since for each in found}) == 1
-    assert {("007", "1", "0.1"), ("'=1+1", "1", "0.1"), ("é", "2", "0.2")} < set(listed("fk"))
+    assert {("007", "1", "0.10"), ("'=1+1", "1", "0.10"), ("é", "2", "0.20")} < set(listed("fk"))
 
 
 def test_the_elements_of_a_list_and_computed_keys_are_listed(monkeypatch):

@@ -43,5 +43,5 @@ def test_status_explains_a_failed_rerun_and_keeps_the_results_folder_in_its_advi
     with pytest.raises(IntegrityError):
         shop.run("d1", DAY_1, output_dir="my results")
     printed = command("status", "--out", "my results").stdout
-    assert "stopped by orders_product (an earlier run succeeded)" in printed
-    assert follow(printed, "partitions to rerun: ").stdout == "d1\n"
+    assert "(1 orphan in 2 rows); an earlier run succeeded, so the totals are that run's" in printed
+    assert follow(printed, "to rerun, in order: ").stdout == "d1\n"

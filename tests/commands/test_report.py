@@ -208,8 +208,7 @@ def test_a_check_node_that_stops_the_run_is_listed(open_report):
     page = open_report()
     assert page.inner_text("h1") == "✕ The run was stopped by broken"
     assert page.inner_text(".tally") == "2 checks: 1 failed, 1 passed."
-    assert page.inner_text(".stake") == "ValueError: too few rows"
-    assert page.text_content("body").count("too few rows") == 1
+    assert page.inner_text(".stake") == page.inner_text(".check pre") == "ValueError: too few rows"
 
 
 def test_a_crash_does_not_look_like_a_good_run(open_report):
@@ -222,9 +221,9 @@ def test_a_crash_does_not_look_like_a_good_run(open_report):
     assert page.text_content("body").count("too few rows") == 1
 
 
-def test_a_checks_error_is_shown_once(open_report):
+def test_a_checks_error_is_in_its_own_section(open_report):
     run_shop([1], where="absent = 1")
-    assert open_report().text_content("body").count(latest_run().results[0].error) == 1
+    assert open_report().inner_text(".check pre") == latest_run().results[0].error
 
 
 def test_a_refused_run_and_an_unfinished_one_say_so(open_report):

@@ -15,8 +15,9 @@ from ordeq import IO, Input, Output, node
 from ordeq import run as plain_run
 from ordeq_duckdb import DuckDBTable
 
-from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, Table, plan, run, status
+from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, Table, missing, plan, run, status
 from ordeq_integrity.pipeline import safeguards
+from support.backlog import command
 from support.effort import cases
 from support.pipelines import csv, passing_on, saved_orphans, written
 
@@ -84,10 +85,31 @@ def test_a_lost_key_fails_before_the_readers_until_it_is_back(sales):
     assert stored_ids() == [1, 2, 3, 4]
 
 
-def test_only_the_orphans_among_stored_rows_count_as_missing():
-    day(MERGE, "AB", (1, "A", 10), (2, "B", 5), name="d1")
-    stopped(day, MERGE, "A", (3, "A", 1), name="d2")
-    assert [(each.state, each.rows, each.measure) for each in status()][1] == ("stopped", 1, {"amount": 5})
+def test_a_stored_orphan_counts_once_however_many_runs_it_stops():
+    day(MERGE, "AB", (1, "A", 10), (2, "B", 2794), name="d1")
+    for number in range(2, 6):
+        stopped(day, MERGE, "A", (number + 1, "A", 1), name=f"d{number}")
+    assert [each.rows for each in status()] == [0, 0, 0, 0, 0, 1]
+    assert "Missing: at least 1 row, amount 2,794." in command("status").stdout
+    assert [(each.key, each.rows, each.measure) for each in missing("fk")] == [({"k": "B"}, 1, 2794)]
+    assert [each.state for each in status(partition="d1")] == ["complete", "incomplete"]
+    for number in range(2, 6):
+        day(MERGE, "AB", (number + 1, "A", 1), name=f"d{number}")
+    assert (command("status").stdout, list(missing("fk"))) == ("The totals are complete: 5 partitions.\n", [])
+
+
+def test_a_batch_that_a_stored_orphan_kept_out_is_missing_too():
+    day(APPEND, "AB", (1, "A", 10), (2, "B", 5), name="d1")
+    stopped(day, APPEND, "A", (3, "A", 1), (4, "A", 1), name="d2")
+    assert [(each.rows, each.measure) for each in status()[1:]] == [(2, {"amount": 2}), (1, {"amount": 5})]
+
+
+def test_stored_orphans_that_only_warn_count_once():
+    day(MERGE, "AB", (1, "A", 10), (2, "B", 5), name="d1", on_orphans="warn")
+    for number in (2, 3):
+        day(MERGE, "A", (number + 1, "C", 1), name=f"d{number}", on_orphans="warn")
+    said = command("status")
+    assert (said.status, "may have lost 3 rows, amount 7 (3 let through)" in said.stdout) == (0, True)
 
 
 @every_mode

@@ -67,10 +67,9 @@ class Advisor:
         if targets := self._targets.get(record.name):
             names = ", ".join(sorted(targets))
             problems.append(Problem(cause=f"its late rows wait for {names}", next_step=f"{names} must succeed first."))
-        for owed in self._owed.get(record.name, ()) if lacks_rows else ():
-            # A rerun that succeeds decides again which rows are owed.
-            if owed.item["ended_well"] or not failure:
-                problems += self._of_owed_rows(owed)
+        # After a failure, the rerun decides again which rows are owed.
+        for owed in self._owed.get(record.name, ()) if lacks_rows and not (failure and failure.is_own_run) else ():
+            problems += self._of_owed_rows(owed)
         return problems
 
     def problem_of_stored_rows(self, orphans: StoredOrphans) -> Problem:

@@ -24,7 +24,7 @@ _MARKUP = re.compile(
     r"[@#$&~|*`<>\[\]\u3002\uff03\uff0e\uff20\uff61]|\.(?!\s|$|\d+\b(?!\.\w))|(?<!\d)[:/](?!\s)|[:/](?![\d\s])|\b_|_\b"
 )
 # In a name, only what could notify people, or hide a link behind other text.
-_MENTION = re.compile(r"[@<\uff20]|\](?=\()")
+_MENTION = re.compile(r"[@\uff20]|<(?!lambda>)|\](?=\()")
 _SPELLED = {"@": "at", "<": "lt", ">": "gt", "*": "star", "`": "backtick"}
 
 
@@ -56,7 +56,7 @@ class Reported:
     # For each check: the highest `listed_at` of the reported keys, and the number of orphan keys that are not listed.
     keys_until: dict[str, int] = field(default_factory=dict)
     unlisted_keys: dict[str, int] = field(default_factory=dict)
-    # The check that last reported the keys of each relationship, so that a renamed check does not report them again.
+    # The check that last reported each relationship to each owner, so that a renamed check does not repeat it.
     checks: dict[str, str] = field(default_factory=dict)
 
 
@@ -145,7 +145,7 @@ def _describe_failure(result: Result) -> str:
 def _new_orphans(
     reported: Reported, problems: ReportedProblems, result: Result, run: Run, folder: ResultsFolder | None
 ) -> list[AlertLine]:
-    name, relationship = result.qualified_name, masked(result.relationship, run.partition)
+    name, relationship = result.qualified_name, f"{masked(result.relationship, run.partition)} {result.owner}"
     earlier = reported.checks.get(relationship, name)
     is_renamed = earlier not in (each.qualified_name for each in run.results)
     reported.checks[relationship] = name if is_renamed else earlier

@@ -53,9 +53,8 @@ def describe_ending(run: Run) -> str:
 
 def describe_overwritten(run: Run) -> str:
     later = some(run.overwritten_partitions, len(run.overwritten_partitions))
-    return printable(
-        f"This run may have merged old versions over the rows of {later}. Rerun what ordeq-integrity backlog --ready lists."
-    )
+    advice = "To list the partitions to rerun: ordeq-integrity backlog --ready"
+    return printable(f"This run may have merged old versions over the rows of {later}. {advice}")
 
 
 def tally(results: Sequence[Result]) -> str:

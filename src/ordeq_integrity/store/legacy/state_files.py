@@ -127,4 +127,7 @@ def _with_history(check: Document) -> Document:
 def upgraded_alerts(alerts: Document) -> Document:
     """Version 1 kept a hash of each reported key. The keys of that time have the lowest `listed_at`."""
     reported = alerts.get("reported", {})
-    return alerts | {"reported": reported | {"keys_until": dict.fromkeys(reported.get("keys", {}), 0)}}
+    owing = {"owing": list(reported.get("unlisted_keys", {}))}
+    pipelines = {name: problems | owing for name, problems in reported.get("pipelines", {}).items()}
+    keys_until = dict.fromkeys(reported.get("keys", {}), 0)
+    return alerts | {"reported": reported | {"keys_until": keys_until, "pipelines": pipelines}}

@@ -1,0 +1,256 @@
+"""`status` says only what is so: what may be lost, what has not run, what is stale, and what will help."""
+
+import shlex
+from decimal import Decimal
+from pathlib import Path
+
+import polars as pl
+import pytest
+from ordeq import IO, node
+from ordeq_polars import PolarsEagerParquet, PolarsLazyParquet
+
+from ordeq_integrity import ForeignKey, IntegrityError, check, missing, run, status
+from support.backlog import CrashError, Sales, Shop, answer, command, crash, orders
+from support.engines import load
+from support.pipelines import passing_on
+
+DAY_1 = [(1, "A", 10), (2, "B", 5)]
+STRICT = {"on_orphans": "fail", "max_orphan_percent": None, "replay": False, "measure": "amount"}
+
+
+@pytest.fixture(autouse=True)
+def _lasting_folder():
+    Path("integrity-results").mkdir(exist_ok=True)
+
+
+def headline(*options):
+    said = command("status", *options)
+    return said.status, said.stdout.splitlines()[0]
+
+
+def lost(rows):
+    return f"No rows are owed in 1 partition, but the totals may lack some. A join may have lost {rows}."
+
+
+@pytest.mark.parametrize("options", [{"on_orphans": "warn"}, {"max_orphan_count": 5}])
+def test_rows_that_a_check_let_through_are_shown_until_a_rerun_has_them(options):
+    shop = Shop(**STRICT | options)
+    for _ in range(2):
+        shop.run("d1", DAY_1)
+        assert headline() == (0, lost("1 row, amount 5 (1 let through)"))
+    assert answer("status")[0]["lost"] == [
+        {"kind": "let through", "check": "orders_product", "rows": 1, "measure": {"amount": 5}}
+    ]
+    shop.products("AB")
+    shop.check_name = "renamed"
+    shop.run("d1")
+    assert headline() == (0, "The totals are complete: 1 partition.")
+
+
+def test_accepted_and_dropped_rows_are_shown():
+    Path("known.csv").write_text("product,_rows\nK,\n")
+    shop = Shop(measure="amount", known="known.csv")
+    shop.run("d1", [*DAY_1, (3, "K", 100), (4, "C", 5)])
+    for key in "BC":
+        command("backlog", "orders_product", "--drop", "--key", key)
+    assert headline() == (0, lost("3 rows, amount 110 (1 accepted, 2 dropped)"))
+
+
+def test_days_without_a_run_or_without_rows_are_named_and_listed_by_date():
+    shop = Shop()
+    for day in ("2026-12-04", "2026-12-01", "2026-12-02"):
+        shop.run(day, [] if day.endswith("2") else [(int(day[-1]), "A", 1)])
+    start = "No rows are owed in 3 partitions, but the totals may lack some."
+    assert headline() == (0, f"{start} Not run: 2026-12-03. No row was checked in: 2026-12-02.")
+    assert [each.partition[-1] for each in status()] == ["1", "2", "4"]
+    assert headline("--partition", "*-04") == (0, "The totals are complete: 1 partition.")
+    command("status", "--clear", "--month", "2026-12", "--partition", "2026-12-03")
+    shop.run("2026-12-02", [(2, "A", 1)])
+    assert headline() == (0, "The totals are complete: 4 partitions.")
+
+
+def job(name, day, reads, *, mode="replace"):
+    source = PolarsLazyParquet(path=reads)
+    copy = node(lambda rows: rows.collect(), inputs=source, outputs=Sales(f"{name}.parquet", mode))
+    run(copy, partition=day, allow_unchecked=True)
+    return pl.read_parquet(f"{name}.parquet")["amount"].sum()
+
+
+@pytest.mark.parametrize("reads", ["sales_2026-12-01.parquet", "sales_*.parquet"])
+def test_jobs_that_read_an_output_are_listed_after_it_gets_late_rows(reads):
+    shop = Shop(replay=False)
+    jobs = {
+        "2026-12/board": lambda: job("board", "2026-12/board", "gold.parquet"),
+        "2026-12-01/gold": lambda: job("gold", "2026-12-01/gold", reads),
+    }
+    shop.run("2026-12-01", [(1, "A", 10), (2, "B", 500)])
+    assert [jobs[name]() for name in reversed(jobs)] == [10, 10]
+    job("unrelated", "2026-12-01/other", "orders_2026-12-01.parquet")
+    shop.run("2026-12-01")
+    assert answer("backlog", "--ready") == []
+    shop.products("AB")
+    shop.run("2026-12-01")
+    assert answer("backlog", "--ready") == ["2026-12-01/gold", "2026-12/board"]
+    assert "gold.parquet was made before the late rows of 2026-12-01 arrived" in command("status").stdout
+    # Out of order, the board is stale again.
+    assert [jobs[name]() for name in jobs] == [10, 510]
+    assert answer("backlog", "--ready") == ["2026-12/board"]
+    assert (jobs["2026-12/board"](), command("status").status) == (510, 0)
+
+
+def test_only_its_own_rerun_clears_a_stale_job_that_shares_the_partition():
+    shop = Shop(replay=False)
+    shop.run("d1", DAY_1)
+    job("gold", "d1", "sales_d1.parquet")
+    shop.products("AB")
+    for _ in range(2):
+        shop.run("d1")
+        assert answer("backlog", "--ready") == ["d1"]
+    assert (job("gold", "d1", "sales_d1.parquet"), command("status").status) == (15, 0)
+
+
+def test_a_job_that_ran_while_its_source_had_failed_is_stale_and_one_that_appends_is_not_listed():
+    shop = Shop("merge")
+    shop.run("2026-12-01", DAY_1[:1])
+    with pytest.raises(CrashError):
+        shop.run("2026-12-02", [(3, "A", 1)], before_save=crash)
+    job("gold", "2026-12-02/gold", "sales_all.parquet", mode="append")
+    shop.run("2026-12-02")
+    assert answer("backlog", "--ready") == []
+    assert status()[-1].problems[0].next_step.startswith("A rerun is not safe")
+
+
+def test_jobs_that_read_each_other_come_to_an_end():
+    shop = Shop(replay=False)
+    shop.run("2026-12-01", DAY_1)
+    orders().write_parquet("b.parquet")
+
+    def run_job(name):
+        inputs = [PolarsEagerParquet(path=f"{each}.parquet") for each in ("sales_2026-12-01", "ab".replace(name, ""))]
+        copy = node(lambda rows, _: rows, inputs=inputs, outputs=Sales(f"{name}.parquet", "replace"))
+        run(copy, partition=f"2026-12-01/{name}", allow_unchecked=True)
+
+    run_job("a"), run_job("b")
+    shop.products("AB")
+    shop.run("2026-12-01")
+    for _ in range(3):
+        for name in answer("backlog", "--ready"):
+            run_job(name[-1])
+    assert command("status").status == 0
+
+
+def test_stored_orphans_that_a_command_found_keep_the_totals_incomplete(project):
+    project.write(
+        {
+            "shop.py": """
+from dataclasses import dataclass
+import polars as pl
+from ordeq import IO, node
+from ordeq_polars import PolarsEagerCSV
+from ordeq_integrity import ForeignKey, run
+
+@dataclass(frozen=True)
+class Merged(IO):
+    path: str
+    mode: str = "merge"
+
+    def load(self):
+        return pl.read_csv(self.path)
+
+    def save(self, rows):
+        pl.concat([self.load(), rows]).unique("id").write_csv(self.path)
+
+batch, products, sales = PolarsEagerCSV(path="batch.csv"), PolarsEagerCSV(path="products.csv"), Merged("sales.csv")
+fk = ForeignKey(sales, products, on="k")
+
+@node(inputs=batch, outputs=sales)
+def sell(rows):
+    return rows
+
+if __name__ == "__main__":
+    run(sell, checks=fk, partition="d1")
+""",
+            "batch.csv": "id,k\n1,A\n",
+            "sales.csv": "id,k\n0,A\n",
+            "products.csv": "k\nA\n",
+        }
+    )
+    assert project.python("shop.py").returncode == 0
+    Path("sales.csv").write_text("id,k\n1,A\n2,B\n")
+    for _ in range(2):
+        assert project.cli("check", "--checks", "shop").returncode == 1
+    assert headline() == (1, "The totals are not complete: orphans in the stored rows of sales. Missing: 1 row.")
+    assert project.python("shop.py").returncode == 1
+    Path("sales.csv").write_text("id,k\n1,A\n")
+    assert (project.python("shop.py").returncode, headline()[0]) == (0, 0)
+
+
+def test_two_tables_keep_their_sums_apart():
+    options = {"on": "k", "measure": "cents", "on_orphans": "quarantine"}
+    pl.DataFrame({"k": [1]}).write_parquet("parent.parquet")
+    for name, cents in {"lines": 300, "payments": 40}.items():
+        pl.DataFrame({"k": [1, 9], "cents": [1, cents]}).write_parquet(f"{name}.parquet")
+    tables = [PolarsEagerParquet(path=f"{name}.parquet") for name in ("lines", "payments")]
+    keys = [ForeignKey(table, PolarsEagerParquet(path="parent.parquet"), **options) for table in tables]
+    run(*(passing_on(table, IO()) for table in tables), checks=keys, partition="d1")
+    assert status()[0].measure == {"lines.cents": 300, "payments.cents": 40}
+
+
+@pytest.mark.parametrize(
+    ("amounts", "total"),
+    [
+        ([129.95, -124.95], "5.00"),
+        ([0.1, 0.2, -0.3], "0.00"),
+        ([0.125, 1.0], "1.125"),
+        ([10 / 3, 1.0], "4.33"),
+        ([1e9 + 0.91, -1e9], "0.91"),
+        (pl.Series([129.95, -122.65], dtype=pl.Float32), "7.30"),
+        (["0.000000001", "2"], "2.000000001"),
+    ],
+)
+def test_money_has_the_precision_of_the_data_everywhere(amounts, total):
+    child, parent = pl.DataFrame({"k": [9] * len(amounts), "net": amounts}), pl.DataFrame({"k": [1]})
+    load(child, parent, "d1", measure="net")
+    assert f"{status()[0].measure['net']:f}" == f"{missing('fk')[0].measure:f}" == total
+    assert headline()[1].endswith(f"net {total}.")
+    assert f"net {total} of {total}" in repr(check(child, parent, on="k", measure="net"))
+
+
+def test_whole_numbers_beside_fractions_get_their_decimals():
+    for day, net in {"d1": 50, "d2": Decimal("7.3")}.items():
+        load(pl.DataFrame({"k": [day], "net": [net]}), pl.DataFrame({"k": ["A"]}), day, measure="net")
+    assert [str(each.measure["net"]) for each in status()] == ["50.00", "7.30"]
+    assert [str(each.measure) for each in missing("fk")] == ["50.00", "7.30"]
+
+
+def problems(partition):
+    return [(each.cause, each.keys, each.next_step) for each in status(partition=partition)[0].problems]
+
+
+def test_each_cause_of_owed_rows_has_a_step_that_helps():
+    shop = Shop(replay=False)
+    shop.run("d1", DAY_1)
+    shop.run("d2", [(3, "A", 1), (4, None, 1)])
+    add = "Add the missing keys to products. The next run finds them."
+    assert problems("d1") == [("orders_product found no parent for 1 row", [{"product": "B"}], add)]
+    ((cause, keys, step),) = problems("d2")
+    assert (cause, keys, "Add" in step) == ("orders_product holds back 1 row with a null key", [], False)
+    shop.products("AB")
+    shop.run("d3", [(5, "A", 1)])
+    assert problems("d1") == [("the keys of 1 row have arrived", [], "Run it again.")]
+    shop.run("d1")
+    command(*shlex.split(status()[1].problems[0].command)[1:])
+    assert command("status").status == 0
+
+
+def test_a_stopped_day_says_what_it_still_waits_for():
+    shop = Shop(**STRICT)
+    for day, product in {"d1": "B", "d2": None}.items():
+        with pytest.raises(IntegrityError):
+            shop.run(day, [(1, "A", 10), (2, product, 5)], history=True)
+    cause = "stopped by orders_product (1 orphan in 2 rows, amount 5 of 15)"
+    assert problems("d1") == [(cause, [{"product": "B"}], "Add the missing keys to products. Then run it again.")]
+    assert problems("d2") == [(cause, [], "Fill in the null keys in orders_d2. Then run it again.")]
+    shop.products("AB")
+    shop.run("d3", [(3, "A", 1)], history=True)
+    assert problems("d1") == [(cause, [], "No key is known to be missing now: run it again.")]
