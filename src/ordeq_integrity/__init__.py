@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from ordeq_integrity.result import Result
     from ordeq_integrity.store.history import History
 
+__version__ = "0.4.0"
+
 __all__ = [
     "DeclarationError",
     "ForeignKey",
@@ -52,4 +54,4 @@ if not TYPE_CHECKING:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
-        return __all__
+        return [*__all__, "__version__"]

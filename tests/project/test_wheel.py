@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from zipfile import ZipFile
 
+from ordeq_integrity import __version__
 from support.projects import ROOT, SHOP
 
 
@@ -13,12 +14,19 @@ def test_the_wheel_guards_a_separate_project(project):
     with ZipFile(next(Path().glob("*.whl"))) as wheel:
         assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"ordeq_integrity"}
         assert "ordeq_integrity/py.typed" in wheel.namelist()
+        info = f"ordeq_integrity-{__version__}.dist-info"
+        assert b"License-Expression: MIT" in wheel.read(f"{info}/METADATA")
+        assert b"the ordeq-integrity authors" in wheel.read(f"{info}/licenses/LICENSE")
         wheel.extractall("installed")
     installed = {"env": os.environ | {"PYTHONPATH": str(project.folder / "installed")}}
     home = project.python("-c", "import ordeq_integrity; print(ordeq_integrity.__file__)", **installed).stdout
     assert home.startswith(str(project.folder))
     assert project.write(SHOP).cli("run", "-m", "shop", **installed).returncode == 1
     assert project.cli("report", **installed).returncode == 0
+
+
+def test_the_changelog_has_this_version():
+    assert f"\n## {__version__}\n" in (ROOT / "CHANGELOG.md").read_text()
 
 
 def test_the_plugin_loads_no_optional_extra(project):
