@@ -60,7 +60,7 @@ class Airflow:
         assert run.get_task_instance("wait_for_days").try_number == 1
         return run.state == "success"
 
-    def assert_checks(self, **_):
+    def assert_checks(self, *_, **__):
         """Airflow has no asset checks."""
 
 
@@ -79,7 +79,7 @@ class Dagster:
         return job.execute_in_process(partition_key=partition, instance=self.instance, raise_on_error=False)
 
     def load(self, day):
-        self.run = self.execute("load_day", day)
+        self.day, self.run = day, self.execute("load_day", day)
         assert len(self.run.get_asset_materialization_events()) == int(self.run.success)
         return self.run.success, 1 + self.run.retry_attempts_for_node("daily_revenue")
 
@@ -91,9 +91,16 @@ class Dagster:
         assert [each.partition_key for each in requests] == ([FIRST_DAY] if succeeded else [])
         return succeeded
 
-    def assert_checks(self, **expected):
+    def assert_checks(self, *missing, **expected):
         checks = self.run.get_asset_check_evaluations()
-        assert {each.check_name: "pass" if each.passed else each.severity.value for each in checks} == expected
+        statuses = {each.check_name: "pass" if each.passed else each.severity.value for each in checks}
+        assert statuses == expected | {"third_key": "pass"}
+        for each in checks:
+            assert each.partition == each.metadata["partition"].value == self.day
+        assert [key for each in checks for key in each.metadata["missing keys"].value] == list(missing)
+        descriptions = {each.check_name: each.description for each in checks}
+        assert descriptions["orders_product"] == "orders.product_id -> products.product_id"
+        assert descriptions["orders_store"] == "Every order is from a known store."
 
 
 @pytest.fixture
@@ -117,6 +124,11 @@ def scheduler(request, tmp_path, monkeypatch, server):
     for wait, shorter in SHORTER_WAITS.items():
         assert page.count(wait) == 1
         page = page.replace(wait, shorter)
+    # A reader adds a key, and changes nothing else.
+    third_key = (
+        'ForeignKey(orders, stores, on="store_id", name="third_key", max_orphan_count=0, where="cents != \'7\'")'
+    )
+    page = page.replace("KEYS = [", f"KEYS = [{third_key},")
     for code, name in re.findall(r"(?ms)^```python\n(# (\S+)\n.*?)^```", page):
         Path("code", name).write_text(code)
     monkeypatch.syspath_prepend(tmp_path / "code")
@@ -174,19 +186,18 @@ def test_a_month(scheduler, server, monkeypatch):
     # A product is late, and the first try crashes. The retry counts nothing twice, in the output or in the backlog.
     fail_once_after_saving(monkeypatch, LATE_PRODUCT_DAY)
     assert scheduler.load(LATE_PRODUCT_DAY) == (True, 2)
-    scheduler.assert_checks(orders_product="WARN", orders_store="pass")
+    scheduler.assert_checks({"product_id": "P9"}, orders_product="WARN", orders_store="pass")
     assert cents_of(LATE_PRODUCT_DAY) == 120
     assert unfinished_days() == {LATE_PRODUCT_DAY: ("incomplete", 1)}
     assert status(partition=LATE_PRODUCT_DAY)[0].measure == {"cents": 400}
     sent = "\n".join(alerts())
-    title, late_product = re.search(r"(?ms)^```text\n(.*?)^```", PAGE.read_text())[1].splitlines()
-    assert title in sent
+    assert LATE_PRODUCT_DAY in sent
     assert "crashed" in sent
-    assert sent.count(late_product) == 1
+    assert "P9" in sent
 
     # A failed check is not retried, and publishes nothing.
     assert scheduler.load(UNKNOWN_STORE_DAY) == (False, 1)
-    scheduler.assert_checks(orders_product="WARN", orders_store="ERROR")
+    scheduler.assert_checks({"store_id": "S9"}, orders_product="WARN", orders_store="ERROR")
     assert unfinished_days()[UNKNOWN_STORE_DAY] == ("stopped", 3)
     assert not Path(f"days/{UNKNOWN_STORE_DAY}.csv").exists()
     (alert,) = alerts()
