@@ -95,6 +95,42 @@ class ForeignKey(Rule, _CheckNode):
         on_delete: What to do if the parent loses keys that stored rows use. "check" checks those rows. "restrict" also
             refuses to save the parent. "ignore" checks only each new batch.
         module: The module that declares it, which is found by itself. Two modules may use the same name.
+
+    Repairs:
+        Source files never change. A child that a node makes is saved repaired, and a parent is saved without the added
+        unknown member. Pending rows are repaired too, and so are null keys, unless `nulls` allows them. A row that
+        breaks two keys is in both files of orphans, with the same `_row`.
+
+        `unknown_key` is a tuple for a composite key. With several parents, its row is added to the first. It does not
+        work with a list key, a computed key, or a column that is also another check's key, unless both have a `where`.
+
+    Rows and their versions:
+        Give `row_key`, `row_version` and `snapshot` on any one of the child's keys. When a run succeeds, each of its
+        rows replaces an older owed row with the same `row_key`. So does a row that `where` excludes, such as a delete.
+        A row is newer if its version is higher, or else equal and in a later partition. Without `row_version`, the
+        partition alone decides. A version is a number or a time. As text, it can also be an ISO time, a PostgreSQL log
+        position, or a fixed-length string of letters and digits.
+
+        A rerun that does not merge must know whether it needs the rows that a later partition has replaced. It gets
+        them with `snapshot=True`, and omits them with `False`. With `True`, no row is replayed, because a row that a
+        later snapshot lacks was deleted.
+
+    Times:
+        A time is a date, a datetime or an integer, or on Polars and pandas ISO 8601 text. A child row with a null time
+        matches no version. A parent's versions are duplicates only if they overlap or, with no end column, start
+        together. A timedelta in `valid_between` is whole seconds, at most 20,000 days, and needs a start on each
+        version. A row gets no grace if its time or key is null, if its time is further in the future than `grace` or a
+        day, or if its parent was set aside.
+
+    Lists and several parents:
+        A key can have one list column. An empty list needs no parent, and a null list or element is a null key. A row
+        is one orphan, however many of its elements are missing. A list key does not work with `known`. Duplicates and
+        children are counted for each parent table. Orphans and rows that were set aside are not counted as children.
+
+    The `orphans` output:
+        It receives the type that its `save` is annotated with: a frame of any engine, rows with a header, or dicts.
+        It keeps its old content if the check ends in an error. It can be a view only in DuckDB in memory, PostgreSQL
+        or MySQL.
     """
 
     child: Declared

@@ -1,4 +1,9 @@
-"""Proposes foreign keys: from a source that states them, from a pipeline's joins, or from the data alone."""
+"""Proposes foreign keys: from a source that states them, from a pipeline's joins, or from the data alone.
+
+Bad data never makes the key of an inner join less strict. A key is loosened only for rows that its join keeps anyway: a
+left join allows null keys, a full join only warns about orphans, and a parent that is grouped first may have
+duplicates. Filters become `where` and `parent_where`. A semi-join gets no key, because it is meant to drop rows.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
