@@ -67,7 +67,7 @@ def test_a_late_merge_is_reported_once_and_then_that_all_is_well(server):
     for day in ("d1", "d2", "d3", "d1", "d2", "d3"):
         shop.run(day, [(1, "A", 1)])
     problem, recovery = server.take()["all"]
-    assert "merged old versions over the rows of d2, d3" in problem
+    assert "saved older rows over those of d2, d3" in problem
     assert "partition d3\nAll is well again." in recovery
 
 
@@ -262,7 +262,7 @@ def test_our_words_and_the_users_names_stay_readable_in_a_chat(server, notify):
         shop.run(day[:10], [(1, "A", 1)], name=day)
     (text,) = server.take()["mattermost"]
     assert "partition 2026-11-02/nl" in text
-    assert "rows of 2026-11-03/nl. To list the partitions to rerun: ordeq-integrity backlog --ready\n" in text
+    assert "those of 2026-11-03/nl. To list the partitions to rerun: ordeq-integrity backlog --ready\n" in text
 
 
 def test_ntfy_gets_every_alert_although_another_topic_is_dead(server, notify, caplog):
@@ -284,9 +284,10 @@ def test_mail_reaches_the_live_address_once_and_keys_stay_text(mail, notify):
         load([key], partition="2026-11-02/nl")
     messages = mail.received["live@shop.test"]
     assert {each["Subject"].partition(", ")[2] for each in messages} == {"partition 2026-11-02/nl"}
-    pages = [each.get_body(["html"]).get_content() for each in messages]
-    assert [re.search(r'"(.*?)"', html.unescape(page))[1] for page in pages] == keys
-    assert "<b>" not in pages[1]
+    # Apprise 1 sends HTML too.
+    bodies = [each.get_body(["html", "plain"]) for each in messages]
+    assert [re.search(r'"(.*?)"', html.unescape(each.get_content()))[1] for each in bodies] == keys
+    assert bodies[1].get_content_subtype() == "plain" or "<b>" not in bodies[1].get_content()
 
 
 def test_a_run_with_nothing_to_send_does_not_start_apprise(server, monkeypatch):

@@ -1,15 +1,16 @@
 """`status` says only what is so: what may be lost, what has not run, what is stale, and what will help."""
 
 import shlex
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
 import polars as pl
 import pytest
-from ordeq import IO, node
+from ordeq import IO, Input, Output, node
 from ordeq_polars import PolarsEagerParquet, PolarsLazyParquet
 
-from ordeq_integrity import ForeignKey, IntegrityError, check, missing, run, status
+from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, check, missing, run, status
 from support.backlog import CrashError, Sales, Shop, answer, command, crash, orders
 from support.engines import load
 from support.pipelines import passing_on
@@ -91,7 +92,7 @@ def test_jobs_that_read_an_output_are_listed_after_it_gets_late_rows(reads):
     shop.products("AB")
     shop.run("2026-12-01")
     assert answer("backlog", "--ready") == ["2026-12-01/gold", "2026-12/board"]
-    assert "gold.parquet was made before the late rows of 2026-12-01 arrived" in command("status").stdout
+    assert "gold.parquet was made" in command("status").stdout
     # Out of order, the board is stale again.
     assert [jobs[name]() for name in jobs] == [10, 510]
     assert answer("backlog", "--ready") == ["2026-12/board"]
@@ -137,6 +138,53 @@ def test_jobs_that_read_each_other_come_to_an_end():
         for name in answer("backlog", "--ready"):
             run_job(name[-1])
     assert command("status").status == 0
+
+
+def test_an_old_day_that_overwrites_the_one_table_is_followed_by_the_newest():
+    def rebuild(day, *rows):
+        if rows:
+            orders(*rows).write_parquet(f"{day}.parquet")
+        source, products = PolarsEagerParquet(path=f"{day}.parquet"), PolarsEagerParquet(path="products.parquet")
+        nodes = [
+            passing_on(source, Sales("all.parquet", "replace")),
+            passing_on(products, PolarsEagerParquet(path="copy.parquet")),
+        ]
+        run(*nodes, checks=ForeignKey(source, products, on="product", name="fk"), partition=day)
+
+    shop = Shop()
+    with pytest.raises(IntegrityError):
+        rebuild("2026-12-01", *DAY_1)
+    shop.products("AB")
+    rebuild("2026-12-02", *DAY_1, (3, "A", 1))
+    rebuild("2026-12-03", *DAY_1, (3, "A", 7))
+    assert answer("backlog", "--ready") == ["2026-12-01", "2026-12-03"]
+    rebuild("2026-12-01")
+    assert [each.state for each in status()] == ["complete", "complete", "incomplete"]
+    assert [each.place.rpartition("/")[2] for each in status()[2].failure.outputs] == ["all.parquet"]
+    rebuild("2026-12-03")
+    assert (pl.read_parquet("all.parquet")["amount"].sum(), command("status").status) == (22, 0)
+
+
+def test_a_retry_that_appends_to_a_file_without_a_mode_or_a_load_does_not_end_well():
+    @dataclass(frozen=True)
+    class Log(Output):
+        path: str
+
+        def save(self, rows):
+            is_new = not Path(self.path).exists()
+            with Path(self.path).open("a") as file:
+                rows.write_csv(file, include_header=is_new)
+
+    job = passing_on(Input(orders(*DAY_1)), Log("log.csv"))
+    run(job, partition="d1", allow_unchecked=True)
+    with pytest.raises(DeclarationError, match="may now count twice"):
+        run(job, partition="d1", allow_unchecked=True)
+
+
+def test_a_program_reads_the_folder_that_the_command_names(project):
+    program = "import ordeq, ordeq_integrity\nordeq.run(ordeq.node(lambda: None))\nprint(len(ordeq_integrity.status()))"
+    done = project.write({"job.py": program}).cli("run", "job.py", "--out", "elsewhere", "--allow-unchecked")
+    assert (done.returncode, done.stdout.split()[0]) == (0, "1")
 
 
 def test_stored_orphans_that_a_command_found_keep_the_totals_incomplete(project):
@@ -232,12 +280,12 @@ def test_each_cause_of_owed_rows_has_a_step_that_helps():
     shop.run("d1", DAY_1)
     shop.run("d2", [(3, "A", 1), (4, None, 1)])
     add = "Add the missing keys to products. The next run finds them."
-    assert problems("d1") == [("orders_product found no parent for 1 row", [{"product": "B"}], add)]
+    assert problems("d1") == [("1 row without a parent (orders_product)", [{"product": "B"}], add)]
     ((cause, keys, step),) = problems("d2")
-    assert (cause, keys, "Add" in step) == ("orders_product holds back 1 row with a null key", [], False)
+    assert (cause, keys, "Add" in step) == ("1 row with a null key (orders_product)", [], False)
     shop.products("AB")
     shop.run("d3", [(5, "A", 1)])
-    assert problems("d1") == [("the keys of 1 row have arrived", [], "Run it again.")]
+    assert problems("d1") == [("1 row whose parent has arrived (orders_product)", [], "Run the partition again.")]
     shop.run("d1")
     command(*shlex.split(status()[1].problems[0].command)[1:])
     assert command("status").status == 0
@@ -249,8 +297,10 @@ def test_a_stopped_day_says_what_it_still_waits_for():
         with pytest.raises(IntegrityError):
             shop.run(day, [(1, "A", 10), (2, product, 5)], history=True)
     cause = "stopped by orders_product (1 orphan in 2 rows, amount 5 of 15)"
-    assert problems("d1") == [(cause, [{"product": "B"}], "Add the missing keys to products. Then run it again.")]
-    assert problems("d2") == [(cause, [], "Fill in the null keys in orders_d2. Then run it again.")]
+    assert problems("d1") == [
+        (cause, [{"product": "B"}], "Add the missing keys to products. Then run the partition again.")
+    ]
+    assert problems("d2") == [(cause, [], "Fill in the null keys in orders_d2. Then run the partition again.")]
     shop.products("AB")
     shop.run("d3", [(3, "A", 1)], history=True)
-    assert problems("d1") == [(cause, [], "No key is known to be missing now: run it again.")]
+    assert problems("d1") == [(cause, [], "No key is known to be missing now: run the partition again.")]

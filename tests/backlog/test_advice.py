@@ -84,7 +84,7 @@ def test_days_that_a_late_rerun_has_merged_over_are_incomplete_until_they_have_r
     shop.products("AB")
     shop.run("d1")
     assert ready() == ["d2", "d3"]
-    assert "followed by a merge of the older d1" in command("status").stdout
+    assert "the older d1 was saved over its rows" in command("status").stdout
     for day in order:
         assert {each["partition"]: each["state"] for each in answer("status")}[day] == "incomplete"
         shop.run(day)

@@ -303,7 +303,7 @@ def test_later_days_are_incomplete_after_an_earlier_day_has_merged(days, caplog)
     shop = Shop("merge")
     for day in days:
         shop.run(f"2026-12-{day}", [(1, "A", int(day))])
-    assert "may have merged old versions over the rows of 2026-12-02, 2026-12-03" in caplog.text
+    assert "may have saved older rows over those of 2026-12-02, 2026-12-03" in caplog.text
     assert (shop.total(), ready(), command("status").status) == (1, ["2026-12-02", "2026-12-03"], 1)
     for day in ready():
         shop.run(day)

@@ -1,12 +1,14 @@
 """report.html, in a real browser."""
 
 import os
+import re
 import shlex
 import shutil
 import time
 from contextlib import chdir, suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from io import BytesIO
 from itertools import combinations, pairwise
 from pathlib import Path
 from urllib.parse import unquote, urlparse
@@ -16,6 +18,7 @@ import polars as pl
 import pytest
 from ordeq import Input, node
 from playwright.sync_api import sync_playwright
+from pypdf import PdfReader
 
 from ordeq_integrity import DeclarationError, ForeignKey, IntegrityError, run
 from ordeq_integrity.present.report import write_report
@@ -338,6 +341,38 @@ def test_pending_keys_are_listed_after_the_orphans(open_report):
     assert pending == ["8 pending: its parent may still arrive in time", ""]
 
 
+def test_the_page_has_no_other_cell_unless_it_is_asked_for(open_report):
+    child = {"id": [71, 72], "k": [1, 9], "email": ["a", "ann@shop.test"], "_reason": ["", "private"], "net": [1, 5]}
+    run_frames(child, {"k": [1, 1], "supplier": ["Secret Ltd", "b"]}, measure="net", row_key="id")
+    page = open_report()
+    assert cells(page, ".rows") == [["72", "9", "5", "2", "no such key"], ["1", "1"], ["1", "2"]]
+    assert [word in page.content() for word in ("ann@", "private", "Secret")] == [False] * 3
+    assert [word in open_report("--rows").content() for word in ("ann@", "private", "Secret")] == [True] * 3
+
+
+def test_keys_that_come_and_go_are_shown_as_inspect_shows_them(project, open_report):
+    run_frames({"k": [7, 8]}, {"k": [1]})
+    run_frames({"k": [8, 9]}, {"k": [1, 7]})
+    page = open_report()
+    line = "keys since the last run: 1 new (9), 1 still open, 1 resolved (7)"
+    assert line in texts(page, ".findings li")
+    assert line in project.cli("inspect", "fk").stdout
+    assert [row[0].split()[1:2] for row in cells(page, ".keys")] == [[], ["new"]]
+
+
+def test_accepted_keys_are_listed_with_their_file(open_report):
+    Path("known.csv").write_text("k,_rows\n" + "".join(f"{key},\n" for key in range(10, 18)))
+    run_frames({"k": [1, 9, *range(10, 18), *[10] * 5]}, {"k": [1]}, known="known.csv")
+    page = open_report()
+    assert cells(page, ".keys")[1:] == [["10 accepted", "6"], *([f"{key} accepted", "1"] for key in range(11, 18))]
+    assert "13 rows with known keys, accepted in known.csv" in texts(page, ".findings li")
+
+
+def test_the_offered_command_shows_all_the_rows(project, open_report):
+    run_frames({"k": range(24)}, {"k": [0]})
+    assert "Rows (23 of 23)" in follow(project, open_report().inner_text(".step pre")).stdout
+
+
 def test_what_is_at_stake(open_report):
     run_frames({"k": [1, 9], "amount": [314.3, 4.2]}, {"k": [1]}, measure="amount")
     assert open_report().inner_text(".stake") == "1 orphan in 2 rows, amount 4.20 of 318.50"
@@ -437,6 +472,32 @@ def test_advice_follows_the_backlog_as_it_is_now(project, shop, open_report):
     assert page.locator(".to-add, .step pre").count() == 0
 
 
+def test_a_day_without_a_run_is_a_gap_and_a_backfill_is_in_its_place(shop, open_report):
+    for day in (4, 1, 2):
+        shop.run(f"2026-12-0{day}", [(day, "A", 1)])
+    page = open_report()
+    assert [row[1] for row in figures(page)[:4]] == ["✓ complete", "✓ complete", "· not run", "✓ complete"]
+    assert page.locator(".picture a").nth(2).get_attribute("title") == "2026-12-03: not run"
+    assert page.inner_text(".verdict") == backlog.command("status").stdout.splitlines()[0]
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_printed_page_has_its_bars_its_errors_and_one_total(shop, open_report, scheme):
+    for day in range(1, 32):
+        shop.run(f"2026-12-{day:02}", [(day, "B", 5), (100 + day, "A", 1)])
+    table = csv("refunds", k=[1])
+    keys = [ForeignKey(table, csv(name, k=[1]), on=f"absent_{name}", parent_on="k", name=name) for name in "abcde"]
+    with stopping():
+        run(node(lambda rows: None, inputs=table), checks=keys, partition="2026-12-31")
+    pages = PdfReader(BytesIO(open_report(color_scheme=scheme).pdf())).pages
+    text = "".join("".join(each.extract_text().split()) for each in pages)
+    assert (len(pages) > 2, text.count("Total,atleast")) == (True, 1)
+    # Each is among the next steps, and in its check's own section.
+    assert [text.count("".join(each.error.split())) for each in latest_run().results] == [2] * 5
+    # The bars are rectangles in the colour of a warning on a light page.
+    assert re.search(rb"\.5216 \.3843 0 rg\n(/.*\n)*(.* re\nf\n){20}", pages[0].get_contents().get_data())
+
+
 def test_rows_that_a_command_only_checked_would_be_set_aside(open_report):
     csv("orders", k=[1, 9]), csv("products", k=[1])
     printed = backlog.command("check", "orders.csv", "products.csv", "--on", "k", "--on-orphans", "quarantine").stdout
@@ -470,6 +531,8 @@ def test_keys_stay_as_typed_in_a_mailed_copy(browser, open_report):
     with page.expect_download() as download:
         page.click("text=Open in a spreadsheet")
     download.value.save_as(name := download.value.suggested_filename)
+    assert name == "Keys missing from Input.xlsx"
+    assert pl.read_excel(name).columns == ["k", "Rows of Input", "Missing from Input since"]
     assert set(pl.read_excel(name)["k"]) == {*plain, *special}
     assert b"<f>" not in ZipFile(name).read("xl/worksheets/sheet1.xml")
     page.close()

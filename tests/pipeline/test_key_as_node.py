@@ -159,6 +159,15 @@ def test_a_key_that_was_used_or_reloaded_may_be_discarded(project):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.parametrize("holder", ["class Keys:\n    key = {}", "import types\nkeys = types.SimpleNamespace(key={})"])
+def test_a_key_in_a_class_or_a_namespace_is_found(project, holder):
+    program = IMPORTS + "import ordeq, ordeq_integrity\n@ordeq.node(inputs=catalog.orders)\ndef look(orders): pass\n"
+    done = project.write(
+        SHOP | {"job.py": f"{program}{holder.format(KEY.format(''))}\nordeq_integrity.run(look)"}
+    ).python("job.py")
+    assert "IntegrityError: FAIL" in done.stderr
+
+
 def test_in_ipython_only_the_current_variables_count(project):
     cells = [
         IMPORTS + "import ordeq, ordeq_integrity",

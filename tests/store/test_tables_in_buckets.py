@@ -6,6 +6,7 @@ import os
 import random
 import sqlite3
 import time
+import traceback
 from contextlib import closing
 from pathlib import Path
 
@@ -180,6 +181,18 @@ def test_a_denied_request_is_an_error_without_credentials(lake, kind, denied):
     result = checked(lake.io(kind))
     saved = b"".join(path.read_bytes() for path in Path("results").rglob("*") if path.is_file())
     assert (result.status, "403" in result.error, b"dummy-credential" in saved) == ("error", True, False)
+
+
+@pytest.mark.parametrize("server", ["s3"], indirect=True)
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_traceback_has_a_token_that_the_store_quotes(lake, kind):
+    lake.put(f"orders/1.{kind.partition('.')[2]}", "ab")
+    quoted = "<Error><Code>ExpiredToken</Code><Token-0>hunter2</Token-0></Error>"
+    lake.server.meddle = lambda request: Response(quoted, 400)
+    child = lake.io(kind)
+    with pytest.raises(DeclarationError) as raised:
+        run(node(lambda rows: None, inputs=child), checks=ForeignKey(child, child, on="k"), output_dir="results")
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
 
 
 @in_both_stores

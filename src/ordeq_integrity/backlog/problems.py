@@ -80,7 +80,7 @@ class Advisor:
         ]
         check = self._known(orphans.check, None)
         problem = Problem(
-            cause=f"{orphans.check.partition(':')[2]} found no parent for {counted(orphans.rows, 'stored row')}",
+            cause=f"{counted(orphans.rows, 'stored row')} without a parent ({orphans.check.partition(':')[2]})",
             next_step=f"Bring the keys back to {check.parents}, or change the rows. The next run checks them again.",
         )
         return self._waiting_for(problem, lists)
@@ -101,7 +101,7 @@ class Advisor:
             return replace(problem, next_step="If the outputs have moved for good, clear this failure.", command=clear)
         steps = [*(self._add_keys(each.table.qualified_name, record.name) for each in lists), *failure.remedies]
         first = "; ".join(dict.fromkeys(steps)) or self._first_step(failure)
-        again = "run it again" if record.name else "run the pipeline again"
+        again = "run the partition again" if record.name else "run the pipeline again"
         step = f"{first}. Then {again}" if first else f"no key is known to be missing now: {again}"
         return self._waiting_for(replace(problem, next_step=as_sentence(step)), lists)
 
@@ -127,7 +127,7 @@ class Advisor:
             step = f"No parent can arrive for them. Fill in the keys in {check.child}, and load those rows again."
             is_all = nulls == item["rows"]
             yield Problem(
-                cause=f"{owed.name} holds back {counted(nulls, 'row')} with a null key",
+                cause=f"{counted(nulls, 'row')} with a null key ({owed.name})",
                 next_step=f"{step} Or drop them." if is_all else step,
                 command=drop if is_all else None,
             )
@@ -138,7 +138,9 @@ class Advisor:
             )
             return
         if ready := item["ready_rows"]:
-            yield Problem(cause=f"the keys of {counted(ready, 'row')} have arrived", next_step=self._deliver(owed))
+            yield Problem(
+                cause=f"{counted(ready, 'row')} whose parent has arrived ({owed.name})", next_step=self._deliver(owed)
+            )
         if waiting := max(item["rows"] - ready - nulls, 0):
             yield self._of_waiting_rows(owed, check, waiting)
 
@@ -146,13 +148,13 @@ class Advisor:
         if owed.item["will_replay"]:
             return "The next new partition of its series replays them."
         if owed.partition in self.ready and not owed.item["obstacle"]:
-            return "Run it again."
+            return "Run the partition again."
         return as_sentence(next_step(owed.name, owed.item | {"overdue_rows": 0}, self._folder.as_option) or "")
 
     def _of_waiting_rows(self, owed: Owed, check: KnownCheck, rows: int) -> Problem:
         if owed.item["follows_parent"]:
             return Problem(
-                cause=f"{owed.name} holds back {counted(rows, 'row')} whose parent was set aside",
+                cause=f"{counted(rows, 'row')} whose parent was set aside ({owed.name})",
                 next_step=f"Settle the rows of {check.parents} first. These follow them.",
             )
         lists = [
@@ -160,9 +162,9 @@ class Advisor:
             for each in self._keys[owed.partition]
             if (each.table.qualified_name, each.group.origin) == (owed.qualified_name, "backlog")
         ]
-        lack = "no parent that is valid at their time" if check.has_periods else "no parent"
+        lack = "without a parent that is valid at that time" if check.has_periods else "without a parent"
         step = f"{self._add_keys(owed.qualified_name, owed.partition)}. The next run finds them"
-        problem = Problem(cause=f"{owed.name} found {lack} for {counted(rows, 'row')}", next_step=as_sentence(step))
+        problem = Problem(cause=f"{counted(rows, 'row')} {lack} ({owed.name})", next_step=as_sentence(step))
         return self._waiting_for(problem, lists)
 
     def _add_keys(self, check: str, partition: Partition | None) -> str:
@@ -209,9 +211,9 @@ def _cause_of(failure: Failure) -> str:
         "stopped": f"stopped by {names}",
         "crashed": f"crashed in {names}",
         "unfinished": "still running, or killed",
-        "overwritten": f"followed by a merge of the older {names}",
+        "overwritten": f"the older {names} was saved over its rows",
         "outdated": f"not yet compared with the late rows of {names}",
-        "stale": f"{some(outputs, len(outputs))} was made before the late rows of {names} arrived",
+        "stale": f"the late rows of {names} came after {some(outputs, len(outputs))} was made",
     }[failure.ending]
     if failure.findings:
         cause += f" ({'; '.join(failure.findings)})"

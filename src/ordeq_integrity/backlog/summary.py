@@ -84,7 +84,7 @@ def _to_replay_merged_rows(owed: Sequence[Owed], partitions: Sequence[PartitionR
 
 
 def _overwritten_by(names: set[str], partitions: Sequence[PartitionRecord]) -> set[str]:
-    """Return the later partitions that the merges of these reruns will overwrite, and that must follow them."""
+    """Return the later partitions that these reruns will overwrite, and that must follow them."""
     found = set[str]()
     merged: dict[str, set[TableId]] = {}
     for each in partitions:
@@ -94,6 +94,17 @@ def _overwritten_by(names: set[str], partitions: Sequence[PartitionRecord]) -> s
         if each.name in names or any(table.may_overwrite(saved) for table in tables for saved in each.tables):
             found.add(each.name)
             tables.update(each.merged)
+    newest = {
+        (each.name.series, output.table.location): (each.name, output)
+        for each in partitions
+        if each.name
+        for output in each.outputs
+        if output.saved_by
+    }
+    for name, output in [(each.name, output) for each in partitions if each.name in found for output in each.outputs]:
+        last, its_output = newest.get((series_of(name), output.table.location), (name, output))
+        if last and output.replaces(its_output):
+            found.add(last)
     return found
 
 
@@ -121,7 +132,7 @@ def added_up(amounts: Iterable[Decimal | None]) -> Decimal | None:
     """Return the exact sum, or None if any amount is unknown."""
     listed = list(amounts)
     with localcontext(prec=100):
-        return None if None in listed else sum(filter(None, listed), Decimal(0))
+        return None if None in listed else sum((each for each in listed if each is not None), Decimal(0))
 
 
 def _owed(table: TableLedger, group: Sequence[tuple[Cause, Entry]], measure: str | None) -> Owed:

@@ -225,7 +225,7 @@ class StoredTable:
     def sources(self) -> list[str]:
         """Return the places that loading the table reads, and its resource, for `TableId.is_read_at`."""
         read = (each for each in (*self.locations, *self.queried_locations) if each.store != IN_MEMORY)
-        return [*(str(replace(each, selectors=())) for each in read), *filter(None, [self._resource])]
+        return [*(str(each) for each in read), *filter(None, [self._resource])]
 
     @property
     def _resource(self) -> str | None:

@@ -89,6 +89,7 @@ class TableId:
             return True
         # The fields after the question mark choose rows within a table.
         places = [each.partition("?")[0] for each in self.location.split(" + ")] if self.location else []
+        source = source.partition("?")[0]
         return any(
             fnmatchcase(place, source) or _is_within(place, source) or _is_within(source, place) for place in places
         )

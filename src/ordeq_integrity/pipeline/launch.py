@@ -20,7 +20,7 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.pipeline.startup import sitecustomize
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.files import replacing
-from ordeq_integrity.store.folder import decode, encode
+from ordeq_integrity.store.folder import OUT_SETTING, decode, encode
 from ordeq_integrity.store.recorder import PARTITION_SETTING
 
 _SETTING = "ORDEQ_INTEGRITY_LAUNCH"
@@ -58,6 +58,9 @@ def guard_every_run(asked: Launch) -> None:
     if asked.partition:
         # The user's catalog may read the partition from this variable.
         os.environ[PARTITION_SETTING] = asked.partition
+    if asked.output_dir:
+        # So that `History()` and `status()` in the program read the same folder.
+        os.environ[OUT_SETTING] = asked.output_dir
     paths = [str(Path(sitecustomize.__file__).parent), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     sitecustomize.guard(ordeq)

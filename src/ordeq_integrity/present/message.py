@@ -54,7 +54,7 @@ def describe_ending(run: Run) -> str:
 def describe_overwritten(run: Run) -> str:
     later = some(run.overwritten_partitions, len(run.overwritten_partitions))
     advice = "To list the partitions to rerun: ordeq-integrity backlog --ready"
-    return printable(f"This run may have merged old versions over the rows of {later}. {advice}")
+    return printable(f"This run may have saved older rows over those of {later}. {advice}")
 
 
 def tally(results: Sequence[Result]) -> str:

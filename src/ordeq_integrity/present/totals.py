@@ -62,7 +62,7 @@ def describe_doubts(statuses: Sequence[PartitionStatus]) -> Iterator[str]:
 
 
 def describe_lost(lost: LostRows) -> str:
-    return f"{describe_size(lost.rows, lost.measure)}: {lost.kind} ({lost.check})"
+    return f"a join may have lost {describe_size(lost.rows, lost.measure)} ({lost.check}: {lost.kind})"
 
 
 def describe_problem(problem: Problem, key_text: Callable[[Key], str] = shown_key) -> str:

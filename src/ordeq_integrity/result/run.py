@@ -58,6 +58,13 @@ class RunOutput:
     def may_overwrite_later_partitions(self) -> bool:
         return self.mode == "merge" and not self.is_safe_to_rerun
 
+    def replaces(self, other: "RunOutput") -> bool:
+        """Return True if this save overwrites the very table that another partition has made from other data."""
+        is_same_table = self.table.location is not None and self.table.location == other.table.location
+        return (
+            self.mode == "overwrite" and not self.is_safe_to_rerun and is_same_table and self.sources != other.sources
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class CountedRows:
@@ -100,7 +107,7 @@ class Run:
     error: str | None = None
     # The outputs that it plans to save. Its failure is cleared when later runs have saved all of them.
     outputs: list[RunOutput] = field(default_factory=list)
-    # The later partitions that must run again because of its merge. Known only after the run is recorded.
+    # The later partitions that must run again because it saved over their rows. Known only after the run is recorded.
     overwritten_partitions: list[str] = field(default_factory=list)
     stored_orphans: list[StoredOrphans] = field(default_factory=list)
     # One for each foreign key, and one for each of the user's own check nodes.

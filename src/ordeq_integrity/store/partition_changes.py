@@ -26,8 +26,17 @@ def partitions_after(
     merged = [each.table for each in run.outputs if each.saved_by and each.may_overwrite_later_partitions]
     outdated = [each.table for each in run.outputs if each.outdates_later_partitions]
     changed = [_own_partition_after(run, own)]
-    for later in list_later(own) if own.name and (merged or outdated) else ():
-        if tables := [table for table in merged if any(map(table.may_overwrite, later.tables))]:
+    later_partitions = (
+        list(list_later(own)) if own.name and (outdated or any(each.saved_by for each in run.outputs)) else []
+    )
+    # Of the partitions that overwrite one table, only the newest must run again.
+    newest = {output.table.location: output for each in later_partitions for output in each.outputs if output.saved_by}
+    replaced = [
+        output for output in newest.values() if any(each.saved_by and each.replaces(output) for each in run.outputs)
+    ]
+    for later in later_partitions:
+        tables = [table for table in merged if any(map(table.may_overwrite, later.tables))]
+        if tables := tables + [output.table for output in replaced if output in later.outputs]:
             changed.append(_marked(later, run, "overwritten", tables))
         elif tables := [table for table in outdated if any(map(table.may_be, later.tables))]:
             changed.append(_marked(later, run, "outdated", tables))
@@ -102,9 +111,14 @@ def _own_partition_after(run: Run, partition: PartitionRecord) -> PartitionRecor
 
 
 def _with_saves(earlier: list[RunOutput], run: Run) -> list[RunOutput]:
-    """Add the outputs that the run has begun to save, and its merges. A run with no partition is never rerun."""
+    """Add the outputs that the run has begun to save, and those in which its rerun may overwrite later rows.
+
+    A run with no partition is never rerun.
+    """
     outputs = earlier
-    for output in (each for each in run.outputs if run.partition and (each.saved_by or each.mode == "merge")):
+    for output in (
+        each for each in run.outputs if run.partition and (each.saved_by or each.mode in ("merge", "overwrite"))
+    ):
         same = [each for each in outputs if output.table.is_same(each.table)]
         # An output with no mode is known to append once a rerun has seen it grow.
         has_appended = output.mode == "unknown" and any(each.mode == "append" for each in same)

@@ -29,7 +29,7 @@ class Failure:
 
     run_id: str
     # The last three are left by another run, whose partition `ended_by` names. "overwritten": an earlier partition has
-    # merged its rows after this one did. "outdated": it has changed the backlog in a way that this one has not seen.
+    # saved its rows after this one did. "outdated": it has changed the backlog in a way that this one has not seen.
     # "stale": it has delivered late rows to a table that this one had already read.
     ending: Literal["stopped", "crashed", "unfinished", "overwritten", "outdated", "stale"]
     ended_by: list[str]
@@ -73,7 +73,7 @@ class PartitionRecord:
     has_run: bool = False
     # A hash of each pipeline that has run it successfully.
     passed: list[str] = field(default_factory=list)
-    # The outputs that its runs have begun to save, and those that they merge into.
+    # The outputs that its runs have begun to save, and those that they merge into or overwrite.
     outputs: list[RunOutput] = field(default_factory=list)
     # As of the last successful run of each check.
     losses: list[Loss] = field(default_factory=list)

@@ -140,7 +140,9 @@ def read_rows(file: Path | bytes) -> pl.LazyFrame:
     """Read every cell as text. The cells stay escaped, so pass those that you show through `unescaped`."""
     frame = pl.scan_csv(file, infer_schema=False, glob=False)
     names = frame.collect_schema().names()
-    header = pl.DataFrame({"name": names}).select(unescaped(pl.col("name"))).to_series()
+    # Polars leaves the doubled quotes in a header, but not in a row.
+    first_row = pl.scan_csv(file, has_header=False, infer_schema=False, glob=False).head(1).collect().row(0)
+    header = pl.DataFrame({"name": first_row}).select(unescaped(pl.col("name").fill_null(""))).to_series()
     return frame.rename(dict(zip(names, header, strict=True)))
 
 

@@ -12,7 +12,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from ordeq import Input, Node, View
@@ -59,6 +59,8 @@ class FoundChecks:
         elif isinstance(value, list | tuple | set | frozenset | dict) and depth < _DEEPEST_NESTING:
             items = value.values() if isinstance(value, dict) else value
             return sum(self.take(item, depth + 1) for item in items) > 0
+        elif isinstance(value, type | SimpleNamespace):
+            return sum(self.take(item) for item in vars(value).values() if isinstance(item, ForeignKey)) > 0
         else:
             return False
         return True

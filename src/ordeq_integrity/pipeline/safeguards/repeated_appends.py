@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ordeq_integrity.errors import DeclarationError, RefusedError, ignoring_errors
+from ordeq_integrity.files import is_table_file
 from ordeq_integrity.identity.ordeq_private import AnyIO
+from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.pipeline.planning.schedule import Stage
 from ordeq_integrity.pipeline.planning.selection import Selection
@@ -36,10 +38,8 @@ class RepeatedAppends(Safeguard):
         self.recorder.begin_saving([self._outputs[io].table for io in outputs], write_now=keeps_rows)
         # Look again, because another run of the partition may have begun its save since this run started.
         self._refuse_repeats(outputs, DeclarationError)
-        for io in (
-            io for io in outputs if self._outputs[io].mode == "unknown" and self._earlier_saves(io) and reader_of(io)
-        ):
-            if (new := _row_count(Source("the output", saving[io]))) and (stored := _stored_row_count(io)):
+        for io in (io for io in outputs if self._outputs[io].mode == "unknown" and self._earlier_saves(io)):
+            if (stored := _stored_row_count(io)) and (new := _row_count(Source("the output", saving[io]))):
                 self._rows_if_appended[io] = stored + new
         return []
 
@@ -96,6 +96,12 @@ def _row_count(source: Source) -> int | None:
 
 
 def _stored_row_count(io: AnyIO) -> int | None:
+    """Count the rows as the IO loads them, or else as they are in its file. Return None if neither can be read."""
     with ignoring_errors():
-        return _row_count(load_stored("the output", io))
+        if reader_of(io):
+            return _row_count(load_stored("the output", io))
+        if (path := StoredTable(io).local_path) and is_table_file(path):
+            from ordeq_integrity.files.table import Table
+
+            return _row_count(Source("the output", Table(path=path).load()))
     return None
