@@ -495,7 +495,7 @@ def test_the_printed_page_has_its_bars_its_errors_and_one_total(shop, open_repor
     # Each is among the next steps, and in its check's own section.
     assert [text.count("".join(each.error.split())) for each in latest_run().results] == [2] * 5
     # The bars are rectangles in the colour of a warning on a light page.
-    assert re.search(rb"\.5216 \.3843 0 rg\n(/.*\n)*(.* re\nf\n){20}", pages[0].get_contents().get_data())
+    assert len(re.findall(rb"\.5216 \.3843 0 rg\n[\d ]+ re\nf", pages[0].get_contents().get_data())) >= 30
 
 
 def test_rows_that_a_command_only_checked_would_be_set_aside(open_report):
