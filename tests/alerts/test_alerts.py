@@ -371,3 +371,16 @@ def test_keys_that_version_0_3_stored_and_reported_stay_known(server, project):
     assert not list(Path("integrity-results/state").glob("missing-keys/*.json"))
     kiosk.load("thu", "AYZ")
     assert '1 new key, for 1 row: "Z"' in server.take()["all"][0]
+
+
+@in_process
+def test_a_refusal_stays_readable_in_a_chat_apart_from_what_it_quotes(server, notify):
+    notify(server.url("mattermost", "mmost"))
+    shop = Shop("append")
+    shop.run("d1", DAY_1[:1], name="2026-11-02/nl")
+    with pytest.raises(DeclarationError, match="appended") as refusal:
+        shop.run("d1", name="2026-11-02/nl")
+    assert f"The run was refused: {refusal.value}" in server.take()["mattermost"][0]
+    with pytest.raises(DeclarationError):
+        run(node(lambda: None), allow_unchecked=True, **{'"www.example.com"': 1})
+    assert '"www(.)example(.)com"' in server.take()["mattermost"][0]

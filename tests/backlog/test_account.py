@@ -304,3 +304,91 @@ def test_a_stopped_day_says_what_it_still_waits_for():
     shop.products("AB")
     shop.run("d3", [(3, "A", 1)], history=True)
     assert problems("d1") == [(cause, [], "No key is known to be missing now: run the partition again.")]
+
+
+def test_a_stale_job_is_listed_in_the_order_of_its_days():
+    shop = Shop(replay=False)
+    for day, rows in {"2026-12-01": DAY_1, "2026-12-02": [(3, "A", 1)]}.items():
+        shop.run(day, rows)
+        job("gold", f"{day}/gold", f"sales_{day}.parquet", mode="merge")
+    shop.products("AB")
+    shop.run("2026-12-01")
+    assert answer("backlog", "--ready") == ["2026-12-01/gold", "2026-12-02/gold"]
+
+
+def test_a_job_is_stale_when_a_rerun_has_the_rows_that_were_let_through():
+    shop = Shop(**STRICT | {"on_orphans": "warn"})
+    shop.run("2026-12-01", DAY_1)
+    job("gold", "2026-12-01/gold", "sales_2026-12-01.parquet")
+    shop.run("2026-12-01")
+    assert answer("backlog", "--ready") == []
+    shop.products("AB")
+    shop.run("2026-12-01")
+    assert answer("backlog", "--ready") == ["2026-12-01/gold"]
+
+
+def test_a_downstream_job_without_keys_leaves_the_totals_complete():
+    Shop().run("2026-12-01", DAY_1[:1])
+    job("gold", "2026-12-01/gold", "sales_2026-12-01.parquet")
+    assert headline() == (0, "The totals are complete: 2 partitions.")
+    job("raw", "2026-12-01/raw", "orders_2026-12-01.parquet")
+    assert headline()[1].endswith("No row was checked in: 2026-12-01/raw.")
+
+
+def test_an_orphan_in_a_table_that_does_not_change_counts_once():
+    shop = Shop(**STRICT | {"on_orphans": "warn"})
+    orders(*DAY_1).write_parquet("orders_all.parquet")
+    for name in ("d1", "d2", "d3"):
+        shop.run("all", name=name)
+    assert headline()[1].endswith("A join may have lost 1 row, amount 5 (1 let through).")
+    assert headline("--partition", "d2") == (0, lost("1 row, amount 5 (1 let through)"))
+    shop.run("d4", DAY_1)
+    assert headline()[1].endswith("A join may have lost 2 rows, amount 10 (2 let through).")
+
+
+def test_each_shop_is_told_the_name_of_its_own_parent():
+    for shop in ("nl", "be"):
+        pl.DataFrame({"product": ["A"]}).write_parquet(f"products_{shop}.parquet")
+        source, products = Input(orders(*DAY_1)), PolarsEagerParquet(path=f"products_{shop}.parquet")
+        key = ForeignKey(source, products, on="product", name="fk", on_orphans="quarantine")
+        run(passing_on(source, Sales(f"{shop}.parquet", "replace")), checks=key, partition=f"2026-12-01/{shop}")
+    for shop in ("nl", "be"):
+        assert f"to products_{shop}." in status(partition=f"*/{shop}")[0].problems[0].next_step
+
+
+@dataclass(frozen=True)
+class StoredSales(Sales, IO):
+    def load(self):
+        return pl.read_parquet(self.path)
+
+
+def store(day, products, *rows, **keys):
+    sales, parent = StoredSales("sales.parquet", "merge"), Input(pl.DataFrame({"product": list(products)}))
+    checks = [ForeignKey(sales, parent, on="product", name=name, **options) for name, options in keys.items()]
+    run(passing_on(Input(orders(*rows)), sales), checks=checks, partition=day)
+
+
+def test_a_second_check_of_the_same_columns_does_not_hide_stored_orphans():
+    large = pl.col("amount") > 7
+    keys = {"small": {"where": ~large, "on_orphans": "warn"}, "large": {"where": large, "on_orphans": "warn"}}
+    store("d1", "AB", *DAY_1, **keys)
+    store("d2", "A", (3, "A", 1), **keys)
+    assert "A join may have lost 1 row (1 let through)." in headline()[1]
+
+
+def test_stored_orphans_that_no_run_checks_again_can_be_cleared():
+    store("d1", "AB", *DAY_1, fk={})
+    with pytest.raises(IntegrityError):
+        store("d2", "A", (3, "A", 1), fk={})
+    store("d2", "A", (3, "A", 1), fk={"on_delete": "ignore"})
+    command(*shlex.split(status()[-1].problems[0].next_step.rpartition(": ")[2])[1:])
+    assert command("status").status == 0
+
+
+def test_the_report_omits_columns_that_only_look_like_ours():
+    own = {name: ["a private cell"] * 2 for name in ("_reason", "_child_count")}
+    child, parent = pl.DataFrame({"k": ["A", "B"]} | own), pl.DataFrame({"k": ["A", "A"]} | own)
+    with pytest.raises(IntegrityError):
+        run(passing_on(source := Input(child), IO()), checks=ForeignKey(source, Input(parent), on="k"))
+    command("report")
+    assert "a private cell" not in Path("integrity-results/report.html").read_text()

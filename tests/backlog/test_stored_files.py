@@ -158,3 +158,10 @@ def test_files_that_a_killed_run_left_are_deleted_after_a_week():
     recent.touch()
     shop.run("d2", [(3, "C", 1)])
     assert [path.exists() for path in (old, listed, recent)] == [False, True, True]
+
+
+def test_the_sums_of_version_0_3_have_their_tables_precision_and_name(shops):
+    ledger = BACKLOG / "ledger.json"
+    ledger.write_text(ledger.read_text().replace('"amounts": {}', '"amounts": {"amount": "4.99999999999999"}'))
+    said = command("status").stdout
+    assert ("amount 10.00." in said, "keys to the parent" in said) == (True, False)

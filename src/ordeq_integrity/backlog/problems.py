@@ -79,9 +79,13 @@ class Advisor:
             if (each.table.qualified_name, each.group.origin) == (orphans.check, "stored")
         ]
         check = self._known(orphans.check, None)
+        clear = self._command("status", "--clear", "--partition", "")
         problem = Problem(
             cause=f"{counted(orphans.rows, 'stored row')} without a parent ({orphans.check.partition(':')[2]})",
-            next_step=f"Bring the keys back to {check.parents}, or change the rows. The next run checks them again.",
+            next_step=(
+                f"Bring the keys back to {check.parents}, or change the rows. The next run checks them again. "
+                f"If the check is gone, or has on_delete='ignore', use: {clear}"
+            ),
         )
         return self._waiting_for(problem, lists)
 
@@ -189,7 +193,7 @@ class Advisor:
         return table.qualified_name if len(namesakes) > 1 else table.name
 
     def _known(self, check: str, partition: Partition | None) -> KnownCheck:
-        return self._index.check_named(check, partition) or _UNKNOWN_CHECK
+        return self._index.check_in_series(check, partition) or _UNKNOWN_CHECK
 
     def _command(self, verb: str, *options: str, check: str | None = None) -> str:
         return command_line(verb, *options, *self._folder.as_option, check=check)

@@ -57,13 +57,14 @@ def partitions_to_rerun(records: Iterable[PartitionRecord], owed: Sequence[Owed]
     # A partition cannot run while another one still has rows that were recalled to it.
     waiting = {each["partition"] for each in items if each["rerun"] not in (None, each["partition"])}
     position = {str(each.name): number for number, each in enumerate(partitions)}
-    # A job that is stale runs after those whose outputs it reads.
-    depth = {
-        str(each.name): min((len(failure.upstream) for failure in each.failures), default=0) for each in partitions
-    }
+    # A job that is stale runs after those whose outputs it reads. So do the other partitions of its series.
+    depth = Counter[str]()
+    for each in partitions:
+        own = min((len(failure.upstream) for failure in each.failures), default=0)
+        depth[series_of(each.name)] = max(depth[series_of(each.name)], own)
 
     def order(name: str) -> tuple[bool, int, int, str]:
-        return name in waiting, depth.get(name, 0), position.get(name, -1), name
+        return name in waiting, depth[Partition(name).series], position.get(name, -1), name
 
     return sorted(names, key=order)
 

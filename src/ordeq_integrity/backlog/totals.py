@@ -14,7 +14,7 @@ from ordeq_integrity.backlog.ledger_file import read_ledger
 from ordeq_integrity.backlog.problems import Advisor, Problem
 from ordeq_integrity.backlog.summary import added_up, counted_once
 from ordeq_integrity.errors import DeclarationError, ignoring_errors
-from ordeq_integrity.identity.partition import Partition, days_between, missing_days
+from ordeq_integrity.identity.partition import Partition, days_between, missing_days, series_of
 from ordeq_integrity.result.run import CountedRows, StoredOrphans
 from ordeq_integrity.store.folder import OutputDir, ResultsFolder
 from ordeq_integrity.store.legacy.upgrade import read_index
@@ -36,6 +36,8 @@ class LostRows:
     check: str
     rows: int
     measure: Measure
+    # Partitions that checked the same version of the child have found the same rows.
+    child_version: str | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +105,7 @@ def status_of(folder: ResultsFolder, *, option: str = "--out") -> list[Partition
 
 
 def read_account(folder: ResultsFolder) -> Account:
-    index, ledger = read_index(folder), read_ledger(folder) or Ledger()
+    index, ledger = _with_known_checks(read_index(folder), folder), read_ledger(folder) or Ledger()
     records = {each.name: _with_unfinished_rows(each, folder) for each in index.partitions.in_order(folder.files)}
     owed = _owed_entries(ledger)
     for name, entries in owed.items():
@@ -115,6 +117,11 @@ def read_account(folder: ResultsFolder) -> Account:
     statuses = [
         _status(record, owed.get(record.name, []), recounted, advisor, measures)
         for record in sorted(records.values(), key=lambda each: (_time(each.name), each.first_run))
+    ]
+    downstream = _downstream_series(list(records.values()))
+    statuses = [
+        replace(each, no_row_was_checked=False) if series_of(each.partition) in downstream else each
+        for each in statuses
     ]
     statuses += [_stored_status(each, advisor, measures) for each in index.stored_orphans]
     return Account(_with_days_not_run(list(map(measures.labelled, statuses))), advisor.reruns)
@@ -156,6 +163,27 @@ def not_run(day: Partition) -> PartitionStatus:
 
 def _time(partition: Partition | None) -> str:
     return partition.sortable_time if partition else ""
+
+
+def _with_known_checks(index: RunIndex, folder: ResultsFolder) -> RunIndex:
+    """The index of version 0.3 does not name the checks' tables, but its latest run does."""
+    with ignoring_errors():
+        if not index.checks and index.latest_run and (run := read_run(folder, index.latest_run)):
+            return replace(index, checks=index.with_results(run).checks)
+    return index
+
+
+def _downstream_series(records: Sequence[PartitionRecord]) -> set[str]:
+    """Return the series that never had a key, and that read what another series saves. They have no rows to check."""
+    with_keys = {series_of(each.name) for each in records if each.has_keys}
+    newest = {series_of(each.name): each for each in records if each.checked_tables == []}
+
+    def reads_another_series(reader: PartitionRecord) -> bool:
+        sources = {source for output in reader.outputs for source in output.sources}
+        others = (each for each in reversed(records) if series_of(each.name) != series_of(reader.name))
+        return any(table.is_read_at(source) for each in others for table in each.tables for source in sources)
+
+    return {series for series, record in newest.items() if series not in with_keys and reads_another_series(record)}
 
 
 def _owed_entries(ledger: Ledger) -> dict[Partition | None, list[Entry]]:
@@ -210,7 +238,7 @@ def _status(
         is_ready=record.name in advisor.ready,
         failure=failure,
         lost=[
-            _lost(each.kind, each, measures.added_up([each], record.name))
+            _lost(each.kind, each, measures.added_up([each], record.name), each.child_version)
             for each in record.losses
             if not (each.kind == "let through" and each.check in recounted)
         ],
@@ -228,8 +256,9 @@ def _stored_status(orphans: StoredOrphans, advisor: Advisor, measures: "_Measure
     return replace(status, state="incomplete", rows=orphans.rows, measure=measure, problems=[problem])
 
 
-def _lost(kind: LossKind, counted: CountedRows, measure: Measure) -> LostRows:
-    return LostRows(kind=kind, check=counted.check.partition(":")[2], rows=counted.rows, measure=measure)
+def _lost(kind: LossKind, counted: CountedRows, measure: Measure, child_version: str | None = None) -> LostRows:
+    check = counted.check.partition(":")[2]
+    return LostRows(kind=kind, check=check, rows=counted.rows, measure=measure, child_version=child_version)
 
 
 def _with_days_not_run(statuses: list[PartitionStatus]) -> list[PartitionStatus]:

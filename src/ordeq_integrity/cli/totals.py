@@ -98,7 +98,10 @@ def _as_json(status: PartitionStatus) -> dict[str, object]:
         "measure": _as_numbers(status.measure),
         "problems": [as_json(vars(each)) for each in status.problems],
         "stored_table": status.stored_table,
-        "lost": [vars(each) | {"measure": _as_numbers(each.measure)} for each in status.lost],
+        "lost": [
+            {"kind": each.kind, "check": each.check, "rows": each.rows, "measure": _as_numbers(each.measure)}
+            for each in status.lost
+        ],
         "unknown_member_rows": status.unknown_member_rows,
         "days_not_run_before": status.days_not_run_before,
         "no_row_was_checked": status.no_row_was_checked,

@@ -17,7 +17,7 @@ from ordeq_integrity.result import Result
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.key_table import find_keys
-from ordeq_integrity.text import MOST_LISTED, as_decimal, counted, printable, shown_key, some
+from ordeq_integrity.text import MOST_LISTED, as_decimal, counted, printable, shown, shown_key, some
 
 # Characters that can start a mention, a link or markup. Punctuation in a number or name, or before a space, is safe.
 _MARKUP = re.compile(
@@ -25,6 +25,8 @@ _MARKUP = re.compile(
 )
 # In a name, only what could notify people, or hide a link behind other text.
 _MENTION = re.compile(r"[@\uff20]|<(?!lambda>)|\](?=\()")
+# A message puts text from the data in double quotes. Long text is cut off before the closing one.
+_QUOTED = re.compile(r'("(?:[^"\\]|\\.)*"?)')
 _SPELLED = {"@": "at", "<": "lt", ">": "gt", "*": "star", "`": "backtick"}
 
 
@@ -122,8 +124,7 @@ def _describe_recovery(problems: ReportedProblems, statuses: Sequence[PartitionS
 def _new_failures(problems: ReportedProblems, run: Run) -> list[AlertLine]:
     failures = {each.qualified_name: _line(each.owner, _describe_failure(each)) for each in run.checks if each.stops}
     if run.ending == "refused":
-        # The reason may quote a key.
-        failures["The run was refused. Its log says why."] = _line(None, "The run was refused: ", run.error or "")
+        failures["The run was refused. Its log says why."] = _line_of_refusal(run)
     elif run.ending == "crashed" or (run.ending == "stopped" and not failures):
         how = "crashed in" if run.ending == "crashed" else "was stopped by"
         text = f"The run {how} {', '.join(run.ended_by)}. Its log says why."
@@ -200,9 +201,18 @@ def _size(result: Result, rows: int, total: float | Decimal | None) -> str:
     return describe_size(rows, {result.measure: as_decimal(total)} if result.measure else {})
 
 
-def _line(owner: str | None, words: str, data: str = "") -> AlertLine:
-    """`words` are ours, with the user's names for things. `data` may hold values from the tables."""
-    return AlertLine(owner, printable(words + data), escape_name(words) + _escape(_MARKUP, data))
+def _line(owner: str | None, words: str) -> AlertLine:
+    """`words` are ours, with the user's names for things."""
+    return AlertLine(owner, printable(words), escape_name(words))
+
+
+def _line_of_refusal(run: Run) -> AlertLine:
+    """The reason is in our words, but what it quotes may be a key."""
+    text, escaped = f"The run was refused: {run.error or ''}", ""
+    for part in _QUOTED.split(text):
+        may_be_data = part.startswith('"') and part != shown(run.partition)
+        escaped += _escape(_MARKUP, part) if may_be_data else escape_name(part)
+    return AlertLine(None, printable(text), escaped)
 
 
 def _line_with_keys(owner: str | None, words: str, keys: Sequence[tuple[str, str]], count: int) -> AlertLine:

@@ -1,6 +1,6 @@
 """The account of the totals in words, for the terminal, the report and the alerts."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -49,7 +49,7 @@ def describe_totals(statuses: Sequence[PartitionStatus]) -> str:
 
 def describe_doubts(statuses: Sequence[PartitionStatus]) -> Iterator[str]:
     """Yield a sentence for each thing that may spoil the totals, although nothing is owed for it."""
-    if lost := [lost for each in statuses for lost in each.lost]:
+    if lost := _without_repeats(lost for each in statuses for lost in each.lost):
         kinds = Counter[str]()
         for each in lost:
             kinds[each.kind] += each.rows
@@ -59,6 +59,15 @@ def describe_doubts(statuses: Sequence[PartitionStatus]) -> Iterator[str]:
         yield f"Not run: {some(days, len(days))}."
     if unchecked := [each.name for each in statuses if each.no_row_was_checked]:
         yield f"No row was checked in: {some(unchecked, len(unchecked))}."
+
+
+def _without_repeats(lost: Iterable[LostRows]) -> list[LostRows]:
+    """Count the rows of an unchanged table once, although each day's run has checked them."""
+    by_version = defaultdict[str | None, list[LostRows]](list)
+    for each in lost:
+        if each.child_version is None or each not in by_version[each.child_version]:
+            by_version[each.child_version].append(each)
+    return [each for found in by_version.values() for each in found]
 
 
 def describe_lost(lost: LostRows) -> str:

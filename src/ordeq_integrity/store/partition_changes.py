@@ -51,7 +51,18 @@ def _completed_outputs(run: Run, before: PartitionRecord) -> list[TableId]:
     """Return the outputs that the run has given rows that they were known to lack."""
     failed = [table for failure in before.failures if _is_cleared_by(run, failure) for table in failure.outputs]
     failed += [each.table for each in run.outputs if each.has_late_rows and before.has_run]
+    if _has_fewer_lost_rows(run, before):
+        failed += [each.table for each in run.outputs]
     return [each.table for each in run.outputs if any(map(each.table.is_same, failed))]
+
+
+def _has_fewer_lost_rows(run: Run, before: PartitionRecord) -> bool:
+    """Return True if rows that the partition's earlier run let through, or that were dropped, now have a parent."""
+    for result in (each for each in run.results if each.status != "skipped" and not each.checked_stored_rows):
+        lost = sum(each.rows for each in before.losses if each.check == result.qualified_name)
+        if result.orphan_count + result.pending_count + result.known_count + result.where_null_count < lost:
+            return True
+    return False
 
 
 def _is_cleared_by(run: Run, failure: Failure) -> bool:
@@ -191,12 +202,16 @@ def _with_findings(partition: PartitionRecord, run: Run) -> PartitionRecord:
     tables = set(partition.checked_tables or ()) - {each.child for each in results}
     tables.update(each.child for each in results if each.total_child_rows)
     losses = [*kept, *(loss for each in results if not each.checked_stored_rows for loss in _losses(each))]
-    return replace(partition, losses=losses, checked_tables=sorted(tables))
+    has_keys = partition.has_keys or bool(results)
+    return replace(partition, losses=losses, checked_tables=sorted(tables), has_keys=has_keys)
 
 
 def _losses(result: Result) -> Iterator[Loss]:
+    child = result.origins[0] if result.origins else {}
+    version = f"{child['location']} {child['modified_at']}" if child.get("modified_at") else None
+
     def loss(kind: LossKind, rows: int, total: float | Decimal | None) -> Loss:
-        return Loss.of(result, rows, total, kind=kind, fingerprint=result.fingerprint)
+        return Loss.of(result, rows, total, kind=kind, fingerprint=result.fingerprint, child_version=version)
 
     if result.orphan_count and result.on_orphans in ("fail", "warn"):
         yield loss("let through", result.orphan_count, result.orphan_measure)

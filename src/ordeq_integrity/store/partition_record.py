@@ -21,6 +21,8 @@ class Loss(CountedRows):
     fingerprint: str = ""
     # Tells two drops of the same size apart.
     dropped_at: datetime | None = None
+    # The child's location and the time of its last change, if both are known.
+    child_version: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +81,8 @@ class PartitionRecord:
     losses: list[Loss] = field(default_factory=list)
     # The children that had rows to check. None until a run has succeeded.
     checked_tables: list[str] | None = None
+    # True if a successful run has evaluated a foreign key, even if its child had no rows.
+    has_keys: bool = False
 
     @property
     def position(self) -> str:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Self
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.identity.partition import Partition, masked
+from ordeq_integrity.identity.partition import Partition, masked, series_of
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.run import RUN_ID, Run, StoredOrphans, run_id_at
 from ordeq_integrity.store.files import STATE, Files
@@ -165,12 +165,17 @@ class RunIndex:
     checks_with_missing_keys: list[str] = field(default_factory=list)
     # By `module:name`, with a star in place of a partition's name.
     checks: dict[str, KnownCheck] = field(default_factory=dict)
+    # The checks that have found orphans, for each series. Two shops may run one check on different tables.
+    checks_in_series: dict[str, KnownCheck] = field(default_factory=dict)
     # The last finding of each check whose stored table has orphans.
     stored_orphans: list[StoredOrphans] = field(default_factory=list)
     partitions: PartitionTable = field(default_factory=PartitionTable)
 
     def check_named(self, name: str, partition: Partition | None) -> KnownCheck | None:
         return self.checks.get(name) or self.checks.get(masked(name, partition))
+
+    def check_in_series(self, name: str, partition: Partition | None) -> KnownCheck | None:
+        return self.checks_in_series.get(_name_in_series(name, partition)) or self.check_named(name, partition)
 
     def with_run(self, files: Files, run: Run) -> Self:
         """Record a run as it is now. Recording it twice changes nothing."""
@@ -193,15 +198,35 @@ class RunIndex:
         checks = {
             masked(each.qualified_name, run.partition): KnownCheck.of(each, run.partition) for each in run.results
         }
-        found = sorted([*self.stored_orphans, *run.stored_orphans], key=lambda each: each.run_id)
-        # A check that was renamed has found the same rows.
-        latest = {each.check: each for each in {each.relationship: each for each in found}.values()}
+        in_series = {
+            _name_in_series(each.qualified_name, run.partition): KnownCheck.of(each, run.partition)
+            for each in run.results
+            if each.reasons
+        }
         return replace(
             self,
             checks_with_missing_keys=with_keys,
             checks=self.checks | checks,
-            stored_orphans=[each for each in latest.values() if each.rows],
+            checks_in_series=self.checks_in_series | in_series,
+            stored_orphans=self._stored_orphans_after(run),
         )
+
+    def _stored_orphans_after(self, run: Run) -> list[StoredOrphans]:
+        # A check that was renamed has found the same rows. Two checks of one run have not, as `where` may differ.
+        names = {each.qualified_name for each in run.results}
+        checked = {each.relationship for each in run.stored_orphans}
+        kept = [
+            each
+            for each in self.stored_orphans
+            if each.check in names or each.relationship not in checked or each.run_id > run.id
+        ]
+        found = sorted([*kept, *run.stored_orphans], key=lambda each: each.run_id)
+        latest = {each.check: each for each in found}
+        return [each for each in latest.values() if each.rows]
+
+
+def _name_in_series(check: str, partition: Partition | None) -> str:
+    return f"{masked(check, partition)} {series_of(partition)}"
 
 
 def index_file(folder: ResultsFolder) -> StateFile[RunIndex | None]:

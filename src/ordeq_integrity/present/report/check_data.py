@@ -35,6 +35,7 @@ _WORKBOOK = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 
 _SAMPLE_ROWS = 5
 _TITLES = {"duplicates": "Parent rows that share a key", "cardinality": "Parents with too few or too many children"}
+_ADDED_COLUMNS = {"duplicates": "row", "cardinality": "child_count|reason"}
 
 _RUNS_SHOWN = 30
 
@@ -133,7 +134,8 @@ def _with_own_columns(file: SavedFile, result: Result, run: Run) -> SavedFile:
     # `Table` ignores the case of a header.
     shown = {name.strip().casefold() for name in named}
     # Ours come last, with more underscores if the table has the same names.
-    ours = {name.lstrip("_"): name for name in file.rows.columns if re.fullmatch("_+(row|reason|child_count)", name)}
+    added = "row|reason" if file.is_of_child else _ADDED_COLUMNS.get(Path(file.path).parent.name, "row")
+    ours = {name.lstrip("_"): name for name in file.rows.columns if re.fullmatch(f"_+({added})", name)}
     columns = [each for each in file.rows if each.name.strip().casefold() in shown or each.name in ours.values()]
     return replace(file, rows=pl.DataFrame(columns))
 

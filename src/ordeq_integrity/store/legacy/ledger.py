@@ -12,6 +12,7 @@ from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import NodeId, TableId, short_hash
 from ordeq_integrity.result.run import RUN_ID, time_of_run
 from ordeq_integrity.store.folder import Document, as_document
+from ordeq_integrity.store.legacy.runs import rounded_sums
 
 _NODE = re.compile(r"node (\S+)(?: (\d+))?")
 _FUNCTION = re.compile(r"function (\S+)(?: (\d+))? ([0-9a-f]{12})(?: .*)?")
@@ -101,11 +102,15 @@ def _those_in(series: str, records: list[Document]) -> list[Document]:
 
 def _entries_in(series: str, entries: list[Document]) -> Iterator[Document]:
     """Rows that have moved to another series now belong to that one. Their own partition must still omit them."""
-    for entry in entries:
+    for entry in map(_with_rounded_sums, entries):
         if _series(entry["target"] or entry["partition"]) == series:
             yield entry
         elif _series(entry["partition"]) == series:
             yield entry | {"state": "replaced" if entry["state"] in ("replacing", "replaced") else "delivered"}
+
+
+def _with_rounded_sums(entry: Document) -> Document:
+    return entry | {"amounts": rounded_sums(entry.get("amounts", {}))}
 
 
 def _upgraded_output(name: str, output: Document, partition: Partition) -> Document:

@@ -2,11 +2,13 @@
 
 import json
 from datetime import UTC, datetime
+from math import isclose
 
 from ordeq_integrity.identity.partition import Partition, position_of
 from ordeq_integrity.identity.table_id import SaveMode, TableId, short_hash
 from ordeq_integrity.store.files import STATE, Files
 from ordeq_integrity.store.folder import DamagedFileError, Document, as_document
+from ordeq_integrity.text import as_decimal
 
 # Version 0.1 kept no runs, so its files get this id. They may be the only copy of quarantined rows, and never expire.
 RUN_OF_0_1 = "00000000T000000000000Z-000001"
@@ -93,8 +95,20 @@ def _upgraded_partition(partition: Document) -> Document:
 def _upgraded_failure(failure: Document) -> Document:
     """It had the rows and sums of the largest child, without that child's check."""
     outputs = list(map(_hashed if failure["ending"] == "overwritten" else _named, failure["outputs"]))
-    loaded = [] if failure["rows"] is None else [{"check": "", "rows": failure["rows"], "sums": failure["measure"]}]
+    sums = rounded_sums(failure["measure"])
+    loaded = [] if failure["rows"] is None else [{"check": "", "rows": failure["rows"], "sums": sums}]
     return failure | {"outputs": outputs, "loaded": loaded}
+
+
+def rounded_sums(sums: Document) -> Document:
+    """Version 0.3 stored a sum of floats as it came out, such as 4.99999999999999 for 5.00."""
+
+    def rounded(text: str | None) -> str | None:
+        total = as_decimal(float(text)) if text and "." in text else None
+        is_same = text and total is not None and isclose(total, float(text), rel_tol=1e-14, abs_tol=1e-11)
+        return str(total) if is_same else text
+
+    return {column: rounded(text) for column, text in sums.items()}
 
 
 def _mode(output: str, appending: list[str], merging: list[str]) -> SaveMode:
