@@ -27,6 +27,7 @@ SUITES = (
     "postgres",
     "daily",
     "fixed_costs",
+    "growth",
     "memory",
     "check_command",
     "commands",

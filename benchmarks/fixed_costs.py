@@ -1,17 +1,14 @@
 """Fixed costs (ms)"""
 
-import io
-import subprocess
 import sys
-import tarfile
 from functools import partial
-from pathlib import Path
 
+import polars as pl
 from ordeq import node
 from ordeq_polars import PolarsEagerCSV
 
-from benchmarks.timing import PROJECT, header, made, milliseconds, process, race, row
-from ordeq_integrity import ForeignKey, plan
+from benchmarks.timing import PROJECT, header, milliseconds, process, race, row
+from ordeq_integrity import ForeignKey, check, plan
 
 PROGRAM = f"""
 import sys
@@ -26,32 +23,14 @@ ONE_KEY = PROGRAM + (
     "from ordeq_integrity import ForeignKey, run\n"
     "run(revenue, checks=ForeignKey(catalog.orders, catalog.dim_product, on='product_id'))"
 )
-RELEASED = "e9a96e4"
-SMALL_CHECK = """
-import sys, timeit
-import polars as pl
-from ordeq_integrity import check
-
-orphans = int(sys.argv[1])
-parent = pl.select(k=pl.int_range(100) * 2)
-child = pl.select(n=pl.int_range(1000)).with_columns(k=pl.col("n") % 100 * 2 + (pl.col("n") < orphans))
-assert check(child, parent, on="k").orphan_count == orphans
-print(min(timeit.repeat(lambda: check(child, parent, on="k"), number=1, repeat=100)))
-"""
-
-
-def unpack_released(folder: Path) -> None:
-    archive = subprocess.run(["git", "archive", RELEASED, "src"], cwd=PROJECT, capture_output=True, check=True).stdout
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
 
 
 def small_checks() -> None:
-    sources = (PROJECT / "src", made("released", unpack_released) / "src")
-    header("`check` on 1,000 rows", "ours", "version 0.1", "Ratio")
+    parent = pl.select(k=pl.int_range(100) * 2)
     for label, orphans in (("clean", 0), ("with orphans", 10)):
-        ours, released = (float(process(sys.executable, "-c", SMALL_CHECK, orphans, source=each)) for each in sources)
-        row(label, milliseconds(ours), milliseconds(released), f"{released / ours:.2f}x")
+        child = pl.select(n=pl.int_range(1000)).with_columns(k=pl.col("n") % 100 * 2 + (pl.col("n") < orphans))
+        seconds = race({"ours": lambda child=child: check(child, parent, on="k").orphan_count}, rounds=100)["ours"]
+        row(f"`check` on 1,000 rows, {label}", milliseconds(seconds), "", "")
 
 
 def plan_large_graph() -> None:
@@ -62,12 +41,11 @@ def plan_large_graph() -> None:
 
 
 def main() -> None:
-    small_checks()
-    print()
     programs = {"plain": PLAIN, "ours": ONE_KEY, "all": GUARDED}
     times = race({name: partial(process, sys.executable, "-c", code) for name, code in programs.items()}, rounds=7)
-    header("Work", "ours", "plain Ordeq", "Cost")
+    header("Work", "ours", "plain Ordeq", "Added")
+    small_checks()
     for label, name in (("one key", "ours"), ("all its checks", "all")):
-        cost = f"{times[name] / times['plain']:.2f}x"
+        cost = milliseconds(times[name] - times["plain"])
         row(f"The example as a process, {label}", milliseconds(times[name]), milliseconds(times["plain"]), cost)
     row("Planning 500 nodes with 100 checks", milliseconds(race({"ours": plan_large_graph})["ours"]), "", "")

@@ -48,6 +48,27 @@ def test_rows_that_a_check_let_through_are_shown_until_a_rerun_has_them(options)
     assert headline() == (0, "The totals are complete: 1 partition.")
 
 
+def test_appending_runs_without_a_partition_add_up_what_they_let_through():
+    shop = Shop("append", **STRICT | {"on_orphans": "warn"})
+    for day, product in {"d1": "B", "d2": "B", "d3": "A"}.items():
+        shop.run(day, [(1, product, 5)], partition=None)
+    assert headline() == (0, lost("2 rows, amount 10 (2 let through)"))
+
+
+def test_a_pattern_selects_among_the_days_of_a_month():
+    shop = Shop()
+    for day in ("2026-12-14_nl", "2026-12-16_nl", "2026-12-16_be"):
+        shop.run(day, [(1, "A", 1)])
+    found = status(month="2026-12", partition="2026-12-1[56]_*")
+    assert [each.state for each in found] == ["not run", "not run", "complete", "complete"]
+
+
+def test_a_day_whose_file_is_missing_says_so():
+    with pytest.raises(DeclarationError):
+        Shop().run("d1")
+    assert "an error such as a missing file" in problems("d1")[0][0]
+
+
 def test_accepted_and_dropped_rows_are_shown():
     Path("known.csv").write_text("product,_rows\nK,\n")
     shop = Shop(measure="amount", known="known.csv")
@@ -279,7 +300,7 @@ def test_each_cause_of_owed_rows_has_a_step_that_helps():
     shop = Shop(replay=False)
     shop.run("d1", DAY_1)
     shop.run("d2", [(3, "A", 1), (4, None, 1)])
-    add = "Add the missing keys to products. The next run finds them."
+    add = "Add the missing keys to products. The next run finds them, and says how to deliver the rows."
     assert problems("d1") == [("1 row without a parent (orders_product)", [{"product": "B"}], add)]
     ((cause, keys, step),) = problems("d2")
     assert (cause, keys, "Add" in step) == ("1 row with a null key (orders_product)", [], False)

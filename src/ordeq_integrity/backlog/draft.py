@@ -14,7 +14,7 @@ from ordeq_integrity.backlog.encoding import FILE, encoding_of
 from ordeq_integrity.backlog.ledger import Cause, Entry, Readiness, RowFile, TableLedger, Writer
 from ordeq_integrity.backlog.ledger_file import new_file_name
 from ordeq_integrity.backlog.matching import TableUse
-from ordeq_integrity.backlog.same_rows import RowVersions, SameValues
+from ordeq_integrity.backlog.same_rows import RowVersions, SameValues, values_of
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.measure.frame import INTERNAL, Frame
@@ -24,6 +24,7 @@ from ordeq_integrity.store.folder import BACKLOG, ResultsFolder
 from ordeq_integrity.store.partitions import PartitionOrder
 
 _MAX_CACHED_ROWS = 100_000
+_MAX_HASHED_ROWS = 10_000
 
 
 class RowStore:
@@ -58,8 +59,12 @@ class RowStore:
             if not isinstance(scan, pl.LazyFrame):
                 return False
             rows = scan.collect()
-            by_file = rows.with_columns(entry_files(rows[FILE]).cast(pl.String)).partition_by(FILE, as_dict=True)
-            self._cache |= {file: by_file.get((file,), rows.clear()) for file in unread}
+            rows = rows.with_columns(entry_files(rows[FILE]).cast(pl.String)).sort(FILE, maintain_order=True)
+            self._cache |= dict.fromkeys(unread, rows.clear())
+            # For thousands of files, slices are much quicker than `partition_by`.
+            start = 0
+            for count, file in rows[FILE].rle().struct.unnest().rows():
+                self._cache[file], start = rows.slice(start, count), start + count
         return True
 
     def write_frame(self, frame: pl.DataFrame) -> str:
@@ -133,6 +138,7 @@ class Draft:
         self.removed: list[tuple[Entry, int]] = []
         # True if the later partitions must run again, because they have not seen a change that this run makes.
         self.outdates_later_partitions = False
+        self._hashes: dict[str, set[int]] = {}
 
     @property
     def is_dry_run(self) -> bool:
@@ -198,6 +204,20 @@ class Draft:
 
     def read(self, entries: Sequence[Entry], *, with_paths: bool = False) -> Source:
         return self.store.read(self.loaded, entries, with_paths=with_paths)
+
+    def have_no_row_in_common(self, entry: Entry, other: Entry) -> bool:
+        """A quick test for small entries, because each pair of them is compared. False may also mean "not known"."""
+        if entry.layout != other.layout or max(entry.rows, other.rows) > _MAX_HASHED_ROWS:
+            return False
+        return self._hashes_of(entry).isdisjoint(self._hashes_of(other))
+
+    def _hashes_of(self, entry: Entry) -> set[int]:
+        """Hash each row's `row_key`, or else all its values."""
+        if entry.file not in self._hashes:
+            source, row_key = self.read([entry]), self.checks[0].rule.row_keys
+            rows = values_of(source, row_key) if row_key and source.has(row_key) else source.adapter.fetch()
+            self._hashes[entry.file] = set(rows.hash_rows())
+        return self._hashes[entry.file]
 
     def put(self, entry: Entry) -> Entry:
         self.entries[entry.file] = entry

@@ -68,7 +68,7 @@ def _losses(before: TableLedger, after: TableLedger, drop: Drop) -> Iterator[tup
                 whole, rest = (added_up(each.amounts.get(column) for each in part) for part in (entries, kept))
                 sums[column] = None if whole is None or rest is None else whole - rest
             check = f"{drop.module or ''}:{drop.check}"
-            yield partition, Loss(check=check, rows=rows, sums=sums, kind="dropped", dropped_at=datetime.now(UTC))
+            yield partition, Loss(check=check, rows=rows, sums=sums, kind="dropped", lost_at=datetime.now(UTC))
 
 
 def _owed_entries(table: TableLedger, drop: Drop) -> dict[Partition | None, list[Entry]]:

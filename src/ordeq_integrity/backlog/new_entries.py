@@ -177,6 +177,8 @@ def _merge_overlaps(draft: Draft, entries: Sequence[Entry]) -> list[Entry]:
 
 def _split_by(draft: Draft, entry: Entry, other: Entry) -> SplitEntry:
     """Split off the entry's rows that the other entry has too."""
+    if draft.have_no_row_in_common(entry, other):
+        return SplitEntry(None, entry)
     source, theirs = draft.read([entry]), draft.read([other])
     if draft.versions and source.has(columns := draft.versions.row_key) and theirs.has(columns):
         return draft.split_opened(entry, source, split_by(source, columns, values_of(theirs, columns)))

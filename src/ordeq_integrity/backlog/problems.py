@@ -110,6 +110,8 @@ class Advisor:
         return self._waiting_for(replace(problem, next_step=as_sentence(step)), lists)
 
     def _first_step(self, failure: Failure) -> str | None:
+        if failure.has_errors:
+            return "fix the error, which `inspect --partition` shows"
         if failure.ending == "stopped" and failure.findings:
             has_stored_orphans = any(
                 each.stops and each.check.partition(":")[2] in failure.ended_by for each in self._index.stored_orphans
@@ -167,7 +169,8 @@ class Advisor:
             if (each.table.qualified_name, each.group.origin) == (owed.qualified_name, "backlog")
         ]
         lack = "without a parent that is valid at that time" if check.has_periods else "without a parent"
-        step = f"{self._add_keys(owed.qualified_name, owed.partition)}. The next run finds them"
+        add = self._add_keys(owed.qualified_name, owed.partition)
+        step = f"{add}. The next run finds them, and says how to deliver the rows"
         problem = Problem(cause=f"{counted(rows, 'row')} {lack} ({owed.name})", next_step=as_sentence(step))
         return self._waiting_for(problem, lists)
 
@@ -221,6 +224,8 @@ def _cause_of(failure: Failure) -> str:
     }[failure.ending]
     if failure.findings:
         cause += f" ({'; '.join(failure.findings)})"
+    if failure.has_errors:
+        cause += " (not checked, because of an error such as a missing file)"
     if failure.is_saved_elsewhere:
         cause += ", and since saved only in another place"
     if failure.is_own_run and failure.follows_good_run:

@@ -269,7 +269,7 @@ def _without_this_run(draft: Draft) -> TableLedger:
 
 
 def _debt(table: TableLedger, check: Check, draft: Draft) -> Debt:
-    own = [owed for owed in owed_by_partition(table, check.rule.measure) if owed.name == check.declared.name]
+    own = owed_by_partition(table, check.rule.measure, check=check.declared.name)
     # In a rerun, ignore rows that only wait for another rerun. Otherwise each rerun would fail because of the others.
     is_rerun = any(entry.involves(draft.run.partition) for entry in draft.before.entries) and not draft.is_dry_run
     counted = [owed for owed in own if not (is_rerun and _waits_only_for_a_rerun(owed.item))]

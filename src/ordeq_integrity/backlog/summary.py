@@ -33,11 +33,11 @@ class Owed:
         return f"{self.module or ''}:{self.name}"
 
 
-def owed_by_partition(table: TableLedger, measure: str | None = None) -> list[Owed]:
+def owed_by_partition(table: TableLedger, measure: str | None = None, *, check: str | None = None) -> list[Owed]:
     """List what the table owes, oldest partition first. A row that breaks two keys is listed under both."""
     groups: dict[tuple[str, str | None, str | None], list[tuple[Cause, Entry]]] = {}
     for entry in sorted((entry for entry in table.entries if entry.is_open), key=lambda entry: entry.position):
-        for cause in entry.causes:
+        for cause in (cause for cause in entry.causes if check in (None, cause.check)):
             groups.setdefault((cause.check, cause.module, entry.owed_by), []).append((cause, entry))
     return [_owed(table, group, measure) for group in groups.values()]
 

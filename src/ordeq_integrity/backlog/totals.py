@@ -136,13 +136,12 @@ def matching(
         return pattern in (None, name) or fnmatchcase(name or "", pattern or "")
 
     every = list(statuses)
-    found = [each for each in every if not each.stored_table and is_selected(each.partition)]
-    if month is None:
-        found = [
-            replace(each, days_not_run_before=list(filter(is_selected, each.days_not_run_before))) for each in found
-        ]
-    else:
-        found = _in_month(found, month)
+    partitions = [each for each in every if not each.stored_table]
+    found = [
+        replace(each, days_not_run_before=list(filter(is_selected, each.days_not_run_before)))
+        for each in (partitions if month is None else _in_month(partitions, month))
+        if is_selected(each.partition)
+    ]
     return found + [each for each in every if each.stored_table and (found or not pattern)]
 
 

@@ -155,7 +155,7 @@ def _print_next_steps(statuses: list[PartitionStatus], out: list[str]) -> None:
     absent += [each.partition for each in statuses if each.partition and each.state == "not run"]
     if absent:
         clear = command_line("status", "--clear", "--month", absent[0].month or "", "--partition", "PATTERN", *out)
-        typer.echo(f"To clear days that need no run: {clear}")
+        typer.echo(f"Run each day that has not run. Or, if it needs no run: {clear}")
 
 
 def missing(

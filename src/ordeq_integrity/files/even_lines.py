@@ -50,17 +50,18 @@ def _count_in(block: bytes, separator: int, width: int, may_be_blank: bool) -> i
     if b'"' in block or not _is_utf8(block):
         return None
     text: pl.Series = pl.Series([block]).cast(pl.List(pl.UInt8))[0]
-    ends_line = text == _LINE_FEED
-    ends_cell = ends_line | (text == separator)
-    if not may_be_blank:
-        # One comparison covers the blanks, the tab and the comma. The few signs between them rarely start a row.
-        is_blank = text <= _COMMA if separator <= _COMMA else ends_cell | (text <= _SPACE)
-        if is_blank[0] or (ends_line[:-1] & is_blank[1:]).any():
-            return None
-    if b"\r" in block and ((text == _CARRIAGE_RETURN)[:-1] & ~ends_line[1:]).any():
+    # One comparison covers the blanks, the line ends, the tab and the comma. The few signs between them are rare.
+    is_sign = text <= _COMMA if separator <= _COMMA else (text <= _SPACE) | (text == separator)
+    # Only where two signs meet can a line start blank.
+    has_signs_in_a_row = not may_be_blank and (is_sign[:-1] & is_sign[1:]).any()
+    if not may_be_blank and (is_sign[0] or (has_signs_in_a_row and ((text[:-1] == _LINE_FEED) & is_sign[1:]).any())):
         return None
+    if b"\r" in block and ((text[:-1] == _CARRIAGE_RETURN) & (text[1:] != _LINE_FEED)).any():
+        return None
+    signs = text.filter(is_sign)
+    ends_line = signs == _LINE_FEED
     # One flag for each cell. Only the last cell of the first row may end a line, and every row must be like that one.
-    is_last = ends_line.filter(ends_cell)
+    is_last = ends_line.filter(ends_line | (signs == separator))
     is_even = is_last[:width].to_list() == [*[False] * (width - 1), True] and is_last[width:].equals(is_last[:-width])
     return len(is_last) // width if is_even else None
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any
 
 import polars as pl
@@ -94,15 +95,17 @@ def _causes_in_keys(evidence: Evidence) -> Iterable[KeyCause]:
 
 def _json_objects(evidence: Evidence) -> Iterator[KeyCause]:
     """MongoDB exports an id as `{"$oid": "..."}`, and a reader keeps an object as its text."""
-    parents = [key for key in evidence.parent.head(1).rows() if _is_json_object(key)]
-    for index, key in enumerate(evidence.keys.iter_rows()):
-        if _is_json_object(key) != bool(parents):
-            detail = f"is plain text, but {evidence.table} has JSON objects" if parents else "is a JSON object"
-            yield KeyCause(index, "take the value out of the object, with an expression as the key", detail)
+    if not any(map(holds_text, [*evidence.keys.dtypes, *evidence.parent.dtypes])):
+        return
+    has_objects = _are_json_objects(evidence.parent.head(1))[0]
+    detail = f"is plain text, but {evidence.table} has JSON objects" if has_objects else "is a JSON object"
+    for index in (_are_json_objects(evidence.keys) != has_objects).arg_true():
+        yield KeyCause(index, "take the value out of the object, with an expression as the key", detail)
 
 
-def _is_json_object(key: tuple[object, ...]) -> bool:
-    return any(isinstance(part, str) and part.startswith('{"') for part in key)
+def _are_json_objects(keys: pl.DataFrame) -> pl.Series:
+    parts = (part.cast(pl.String).str.starts_with('{"').fill_null(False) for part in keys if holds_text(part.dtype))
+    return reduce(or_, parts, pl.repeat(False, keys.height, eager=True))
 
 
 def _filtered_out(evidence: Evidence) -> Iterator[KeyCause]:
@@ -110,12 +113,10 @@ def _filtered_out(evidence: Evidence) -> Iterator[KeyCause]:
         return
     keys, parent = evidence.keys, evidence.unfiltered.parent
     as_text = [pl.col(name).cast(pl.String) for name in keys.columns if keys[name].dtype != parent[name].dtype]
-    found = (
-        keys.with_columns(as_text)
-        .with_row_index(_INDEX)
-        .join(parent.with_columns(as_text), on=keys.columns, how="semi")
-    )
-    for index in found[_INDEX]:
+    keys = keys.with_columns(as_text).with_row_index(_INDEX)
+    # The parent may be large, so the hash table is built from the sample.
+    found = parent.with_columns(as_text).join(keys, on=parent.columns, how="semi")
+    for index in keys.join(found, on=parent.columns, how="semi")[_INDEX]:
         detail = f"is in {evidence.table}, but parent_where leaves it out"
         yield KeyCause(index, "if that parent counts, widen parent_where", detail)
 
@@ -156,7 +157,7 @@ def _spelled_differently(evidence: Evidence) -> Iterator[KeyCause]:
         )
         .sort(_INDEX, *theirs)
         .unique(_INDEX, keep="first", maintain_order=True)
-        .collect()
+        .collect(engine="in-memory")
     )
     if pairs.is_empty():
         return
@@ -188,7 +189,7 @@ def _candidates(keys: pl.DataFrame, parent: pl.DataFrame) -> pl.LazyFrame:
         spellings = (
             keys.lazy()
             .select(pl.concat_list(forms).explode(empty_as_null=False).unique().implode())
-            .collect()
+            .collect(engine="in-memory")
             .to_series()
         )
         rest = rest.filter(text.is_in(spellings))

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,7 +11,7 @@ import polars as pl
 
 from ordeq_integrity.errors import ignoring_errors, reading_table
 from ordeq_integrity.measure import tables
-from ordeq_integrity.measure.frame import ROW, Frame, with_converted, with_uuids_as_text, wrap
+from ordeq_integrity.measure.frame import ROW, Frame, collect, with_converted, with_uuids_as_text, wrap
 from ordeq_integrity.measure.key_counts import NO_KEYS, ROWS, KeyCounts, count_keys, repeated_keys
 from ordeq_integrity.measure.key_sides import Parent, type_mismatches
 from ordeq_integrity.measure.known_keys import mark_known
@@ -290,12 +292,15 @@ def _explained(match: Match, scan: Scan) -> tuple[Frame, dict[str, int]]:
     if not scan.orphan_count:
         return scan.orphans.with_columns(nw.lit(NO_SUCH_KEY).alias(REASON)), {}
     if match.is_plain and scan.keys is not None:
-        null_keys = scan.orphan_count - scan.keys.select(match.key.columns).drop_nulls().height
+        null_keys = int(reduce(or_, (scan.keys[name].is_null() for name in match.key.columns)).sum())
         counts = {NO_SUCH_KEY: scan.orphan_count - null_keys, NULL_KEY: null_keys}
         reason = nw.lit(NO_SUCH_KEY).alias(REASON)
         orphans = match.explain(scan.orphans) if null_keys else scan.orphans.with_columns(reason)
         return orphans, {reason: rows for reason, rows in counts.items() if rows}
     orphans = match.explain(scan.orphans)
+    if scan.is_held and isinstance(query := orphans.to_native(), pl.LazyFrame):
+        held = collect(query, scan.orphan_count)
+        return wrap(held), dict(sorted(held[REASON].value_counts().rows()))
     orphans = tables.pin(orphans) if scan.is_held else orphans
     return orphans, _count_reasons(orphans)
 

@@ -12,12 +12,17 @@ import narwhals.stable.v2 as nw
 import polars as pl
 
 from ordeq_integrity.errors import reading_table
+from ordeq_integrity.files.streaming import a_few_at_once
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import MOST_CELLS_HELD, ROW, Frame, collect, wrap
 from ordeq_integrity.measure.key_sides import Parent, bind_parent, child_key
 from ordeq_integrity.measure.lookup.by_join import Lookup
 from ordeq_integrity.measure.match import Executor, Match, Scan, selected_rows
-from ordeq_integrity.measure.polars_unstable import for_each_batch, for_each_large_batch, is_cheap_to_repeat
+from ordeq_integrity.measure.polars_unstable import (
+    for_each_batch,
+    for_each_large_batch,
+    is_cheap_to_repeat,
+)
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.tables import adapter_of
 
@@ -83,11 +88,12 @@ def _test_then_fetch(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
     """Test for orphans first, and fetch them only if there are any. File statistics can often answer that test."""
     unnumbered = selected_rows(matches, numbered=False)
     total, in_range = tables.height(unnumbered), _in_range(unnumbered, matches)
-    queries = {
-        match: _orphans(match, rows)
-        for match in matches
-        if match not in in_range and not tables.is_empty(_orphans(match, unnumbered).select(match.key.columns[0]))
-    }
+    tested = [match for match in matches if match not in in_range]
+    # A query on a single file uses only one core.
+    are_clean = a_few_at_once(
+        lambda match: tables.is_empty(_orphans(match, unnumbered).select(match.key.columns[0])), tested
+    )
+    queries = {match: _orphans(match, rows) for match, is_clean in zip(tested, are_clean, strict=True) if not is_clean}
     held, no_rows, scans = _fetch_by_number(queries) if queries else {}, wrap(rows.to_native().clear()), []
     for match in matches:
         found = held.get(match, no_rows)

@@ -129,7 +129,7 @@ class Source:
     def position(self, name: str) -> int:
         self.adapter.expect(name)
         columns = self.adapter.columns
-        if any("\r" in column.rstrip() for column in columns) and self.head(1).is_empty():
+        if "\r" in "".join(columns) and any("\r" in each.rstrip() for each in columns) and self.head(1).is_empty():
             raise DeclarationError(
                 f"{self.name} loaded as a header with no rows, as its line ends are CR; read it with Table"
             )

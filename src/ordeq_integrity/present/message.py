@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from io import BytesIO
-from xml.etree.ElementTree import Element, SubElement, tostring
+from typing import TYPE_CHECKING
 
-from ordeq_integrity.backlog.missing import MissingKeys
 from ordeq_integrity.result import Result, summary
 from ordeq_integrity.result.message import describe
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.text import counted, printable, shown, some
+
+if TYPE_CHECKING:
+    from ordeq_integrity.backlog.missing import MissingKeys
 
 _STATUSES = {"fail": "failed", "error": "had an error", "warn": "warned", "pass": "passed", "skipped": "skipped"}
 
@@ -64,7 +66,7 @@ def tally(results: Sequence[Result]) -> str:
     return f"{counted(len(results), 'check')}: {', '.join(parts)}" if parts else "no checks"
 
 
-def missing_keys_csv(keys: MissingKeys) -> str:
+def missing_keys_csv(keys: "MissingKeys") -> str:
     """Return CSV with the key's columns, then `_rows`, `_measure` and `_since`. Formulas are escaped."""
     import polars as pl
 
@@ -86,6 +88,8 @@ def junit_xml(results: Sequence[Result], errors: Sequence[str], runs: Sequence[R
 
     If there are no such errors, a run that crashed gets a test case, even if the program caught the exception.
     """
+    from xml.etree.ElementTree import Element, SubElement, tostring
+
     errors = errors or [describe_run(run) for run in runs if run.ending not in ("passed", "stopped")]
     results = [
         *results,

@@ -54,7 +54,8 @@ def describe_doubts(statuses: Sequence[PartitionStatus]) -> Iterator[str]:
         for each in lost:
             kinds[each.kind] += each.rows
         parts = ", ".join(f"{rows:,} {kind}" for kind, rows in kinds.items())
-        yield f"A join may have lost {describe_size(kinds.total(), total_measure(lost))} ({parts})."
+        verb = "They lack" if set(kinds) == {"dropped"} else "A join may have lost"
+        yield f"{verb} {describe_size(kinds.total(), total_measure(lost))} ({parts})."
     if days := [day for each in statuses for day in each.days_not_run_before]:
         yield f"Not run: {some(days, len(days))}."
     if unchecked := [each.name for each in statuses if each.no_row_was_checked]:
@@ -71,7 +72,8 @@ def _without_repeats(lost: Iterable[LostRows]) -> list[LostRows]:
 
 
 def describe_lost(lost: LostRows) -> str:
-    return f"a join may have lost {describe_size(lost.rows, lost.measure)} ({lost.check}: {lost.kind})"
+    verb = "the totals lack" if lost.kind == "dropped" else "a join may have lost"
+    return f"{verb} {describe_size(lost.rows, lost.measure)} ({lost.check}: {lost.kind})"
 
 
 def describe_problem(problem: Problem, key_text: Callable[[Key], str] = shown_key) -> str:

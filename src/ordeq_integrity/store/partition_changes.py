@@ -110,6 +110,7 @@ def _own_partition_after(run: Run, partition: PartitionRecord) -> PartitionRecor
             checks=[] if run.outputs else checks,
             loaded=undelivered_rows(run),
             findings=[summary(replace(each, backlog_count=0)) for each in failed],
+            has_errors=any(each.status == "error" for each in run.results),
             remedies=list(dict.fromkeys(text for each in failed for text in remedies(each, run, has_keys_listed=True))),
             would_repeat_rows=_appends_to(run.outputs, outputs),
             follows_good_run=_pipeline_id(run) in partition.passed,
@@ -199,6 +200,9 @@ def _with_findings(partition: PartitionRecord, run: Run) -> PartitionRecord:
     results = [each for each in run.results if each.status != "skipped"]
     same_checks = {name for each in results for name in (each.qualified_name, each.fingerprint)}
     kept = [each for each in partition.losses if same_checks.isdisjoint((each.check, each.fingerprint))]
+    if run.partition is None and any(each.mode == "append" for each in run.outputs):
+        # This was no rerun, so the earlier rows are still lost.
+        kept = [each for each in partition.losses if each.lost_at not in {result.checked_at for result in results}]
     tables = set(partition.checked_tables or ()) - {each.child for each in results}
     tables.update(each.child for each in results if each.total_child_rows)
     losses = [*kept, *(loss for each in results if not each.checked_stored_rows for loss in _losses(each))]
@@ -211,7 +215,15 @@ def _losses(result: Result) -> Iterator[Loss]:
     version = f"{child['location']} {child['modified_at']}" if child.get("modified_at") else None
 
     def loss(kind: LossKind, rows: int, total: float | Decimal | None) -> Loss:
-        return Loss.of(result, rows, total, kind=kind, fingerprint=result.fingerprint, child_version=version)
+        return Loss.of(
+            result,
+            rows,
+            total,
+            kind=kind,
+            fingerprint=result.fingerprint,
+            lost_at=result.checked_at,
+            child_version=version,
+        )
 
     if result.orphan_count and result.on_orphans in ("fail", "warn"):
         yield loss("let through", result.orphan_count, result.orphan_measure)

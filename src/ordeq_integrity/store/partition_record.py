@@ -19,8 +19,8 @@ class Loss(CountedRows):
     kind: LossKind
     # The check's, so that a rerun replaces this even if the check was renamed.
     fingerprint: str = ""
-    # Tells two drops of the same size apart.
-    dropped_at: datetime | None = None
+    # Tells two losses of the same size apart.
+    lost_at: datetime | None = None
     # The child's location and the time of its last change, if both are known.
     child_version: str | None = None
 
@@ -44,6 +44,8 @@ class Failure:
     # What the checks that stopped it found, and what to do about that, apart from adding missing keys.
     findings: list[str] = field(default_factory=list)
     remedies: list[str] = field(default_factory=list)
+    # True if a foreign key could not be checked.
+    has_errors: bool = False
     # If it is stale: the outputs through which the late rows came, so that jobs that read each other come to an end.
     upstream: list[TableId] = field(default_factory=list)
     # True if this run or an earlier one may have appended the partition's rows.

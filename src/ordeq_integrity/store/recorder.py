@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.errors import DeclarationError, StoreError, ignoring_errors, on_error
@@ -38,13 +38,16 @@ from ordeq_integrity.store.parent_keys import StoredCleanFiles
 from ordeq_integrity.store.partition_record import PartitionRecord
 from ordeq_integrity.store.partitions import PartitionOrder
 from ordeq_integrity.store.run_files import RunIndex
-from ordeq_integrity.store.saved_rows import write_rows
+from ordeq_integrity.store.saved_rows import write_header, write_rows
 from ordeq_integrity.store.stored_checks import read_checks
 from ordeq_integrity.text import cause_of
 
 if TYPE_CHECKING:
     from ordeq_integrity.measure.findings import Findings
     from ordeq_integrity.measure.source import Check
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 _HISTORY_SETTING = "ORDEQ_INTEGRITY_HISTORY"
 _CACHE_SETTING = "ORDEQ_INTEGRITY_CACHE"
@@ -171,7 +174,7 @@ class Recorder:
 
     def with_earlier_runs(self, checks: Sequence[Check]) -> list[Check]:
         """Add what earlier runs know to each check: missing keys and the clean files."""
-        earlier_keys = concurrently(self._keys.keys_to_look_for, [check.declared for check in checks])
+        earlier_keys = self._for_each(self._keys.keys_to_look_for, [check.declared for check in checks])
         return [
             replace(
                 check,
@@ -180,6 +183,10 @@ class Recorder:
             )
             for check, keys in zip(checks, earlier_keys, strict=True)
         ]
+
+    def _for_each(self, request: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+        """On a disk, starting threads takes longer than these small files do."""
+        return concurrently(request, items) if self.folder.files.is_remote else list(map(request, items))
 
     def _clean_files_of(self, check: Check) -> StoredCleanFiles:
         # The same check may be evaluated on several IOs that load one table.
@@ -213,7 +220,7 @@ class Recorder:
             owed = (owed_keys or {}).get(result.name, {})
             return self._keys.update(result, findings, owed, _origin_of_keys(result, stops_pipeline))
 
-        results = concurrently(with_keys, saved)
+        results = self._for_each(with_keys, saved)
         self._add_to_history([result for result in results if result.name not in deleted])
         self.record(*results)
         current = {result.name: result for result in self.run.results}
@@ -238,15 +245,15 @@ class Recorder:
             errors = [self._write_error] if self._write_error else []
             if not errors:
                 with on_error(errors.append):
-                    self._write_rows(name, rows)
+                    self._write_rows(name, rows, is_empty=rows is findings.orphans and not findings.reasons)
             if errors:
                 place = self.folder.files.locate(in_run(self.run.id, name))
                 return with_error(result, errors[0], f"{place} could not be written: ")
         return replace(result, orphans_path=orphans_path, other_paths=places)
 
-    def _write_rows(self, name: str, rows: Any) -> None:
+    def _write_rows(self, name: str, rows: Any, *, is_empty: bool) -> None:
         with self.folder.files.writing(in_run(self.run.id, name)) as file:
-            write_rows(rows, file)
+            (write_header if is_empty else write_rows)(rows, file)
         if self._becomes_latest and name.startswith(KINDS_OF_ROWS):
             self.folder.files.copy(in_run(self.run.id, name), name)
 

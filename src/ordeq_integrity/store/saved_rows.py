@@ -131,6 +131,11 @@ def write_rows(rows: Any, file: Any) -> None:
     )
 
 
+def write_header(rows: Any, file: Any) -> None:
+    """Write a table that is known to be empty. That needs no query, on any engine."""
+    pl.DataFrame(schema=dict.fromkeys(map(_escaped_name, adapter_of(rows).columns), pl.String)).write_csv(file)
+
+
 def _escaped_name(name: str) -> str:
     """Escape a column's name. Plain names skip the query, which takes as long as saving a few rows."""
     return name if name[:1].isalnum() or name[:1] == "_" else str(pl.select(escaped(pl.lit(name))).item())

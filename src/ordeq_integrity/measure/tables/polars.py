@@ -23,6 +23,7 @@ class PolarsAdapter(Adapter):
     def __init__(self, native: Any) -> None:
         super().__init__(native)
         self.in_memory = isinstance(native, pl.DataFrame)
+        self._valid_sql: set[str] = set()
 
     @cached_property
     def columns(self) -> list[str]:
@@ -47,7 +48,8 @@ class PolarsAdapter(Adapter):
     def hand_back(self, frame: Frame, extra: Mapping[str, str]) -> Any:
         names = {safe_name(position): name for position, name in enumerate(self.columns)} | dict(extra)
         rows = frame.to_native().select(*names).rename(names)
-        return collect(rows, self.height()) if self.in_memory else rows
+        # Rows with extra columns are findings, which are computed already.
+        return collect(rows, 0 if extra else self.height()) if self.in_memory else rows
 
     def with_row(self, values: Mapping[int, Any]) -> Any:
         row = pl.DataFrame({safe_name(position): [value] for position, value in values.items()})
@@ -63,7 +65,7 @@ class PolarsAdapter(Adapter):
         return super()._with_column(native, expression, name)
 
     def _with_own_column(self, native: Any, expression: Any, name: str) -> Any:
-        return _sql(native, f'select *, {{}} as "{name}" from self', expression)
+        return self._sql(native, f'select *, {{}} as "{name}" from self', expression)
 
     def _filtered(self, native: Any, where: Any) -> Any:
         # Polars pushes a filter into the scan, and then skips other partitions. It does not do that for a column.
@@ -71,7 +73,18 @@ class PolarsAdapter(Adapter):
             return native.filter(where)
         if type(where).__module__.startswith("narwhals"):
             return wrap(native).filter(where).to_native()
-        return _sql(native, "select * from self where {}", where)
+        return self._sql(native, "select * from self where {}", where)
+
+    def _sql(self, query: pl.LazyFrame, statement: str, expression: Any) -> pl.LazyFrame:
+        """Apply SQL as a whole statement. Unlike an expression, it knows the types, so '2026-12-31' can be a date."""
+        if not isinstance(expression, str | Sql):
+            raise DeclarationError("this table needs a Polars or Narwhals expression, or SQL text")
+        # Without the brackets, a stray word at the end would be read as an alias.
+        text = f"({expression}\n)"
+        if text not in self._valid_sql:
+            _validate_sql(query.clear(), text, statement.format(text))
+            self._valid_sql.add(text)
+        return query.sql(statement.format(text))
 
     def _renamed(self, native: Any, names: Sequence[str]) -> Any:
         return native.rename(dict(zip(native.collect_schema(), names, strict=True)))
@@ -105,21 +118,15 @@ def _has_values(rows: pl.LazyFrame, name: str) -> bool:
     return not rows.select(name).drop_nulls().head(1).collect().is_empty()
 
 
-def _sql(query: pl.LazyFrame, statement: str, expression: Any) -> pl.LazyFrame:
-    """Apply SQL as a whole statement. Unlike an expression, it knows the types, so '2026-12-31' can be a date."""
-    if not isinstance(expression, str | Sql):
-        raise DeclarationError("this table needs a Polars or Narwhals expression, or SQL text")
-    # Without the brackets, a stray word at the end would be read as an alias.
-    statement = statement.format(f"({expression}\n)")
+def _validate_sql(no_rows: pl.LazyFrame, expression: str, statement: str) -> None:
     # If k is text, a statement reads `k = 1` as `k = '1'`, and silently skips "01". An expression raises instead.
-    parsed, has_one_value = pl.sql_expr(f"({expression}\n)"), False
+    parsed, has_one_value = pl.sql_expr(expression), False
     with on_error(_raise_if_text_is_compared_with_a_number):
-        has_one_value = not query.clear().select(parsed).collect().is_empty()
+        has_one_value = not collect(no_rows.select(parsed), 0).is_empty()
     # Polars 1 would repeat an aggregate on every row.
     if has_one_value and parsed.meta.root_names():
         raise DeclarationError("the expression must have a value for each row, and so cannot be an aggregate")
-    query.clear().sql(statement).collect()
-    return query.sql(statement)
+    collect(no_rows.sql(statement), 0)
 
 
 def _raise_if_text_is_compared_with_a_number(error: Exception) -> None:
