@@ -135,10 +135,16 @@ class Parent:
         if self.bounds and self.bounds[1].lifetime:
             # A lifetime cannot be counted from an open start.
             rows = rows.filter(~nw.col(VALID_FROM).is_null())
-        parts = list(zip(self.columns, self.from_parent, self.written, self.converted, strict=True))
         rows = with_converted(rows, zip(self.from_parent, self.columns, self.converted, strict=True))
-        keys = rows.filter(*(~is_null(nw.col(column), convert.source) for column, convert, _, _ in parts)).select(
-            *(nw.col(column).alias(written) for column, _, written, _ in parts),
+        for column, convert in zip(self.columns, self.from_parent, strict=True):
+            # `drop_nulls` is much quicker to plan than a filter, but does not see NaN.
+            rows = (
+                rows.filter(~is_null(nw.col(column), convert.source))
+                if convert.source.is_float()
+                else rows.drop_nulls(column)
+            )
+        keys = rows.select(
+            *(nw.col(column).alias(written) for column, written in zip(self.columns, self.written, strict=True)),
             *self.converted,
             *(VALID_FROM, VALID_TO)[: len(self.bounds)],
         )
