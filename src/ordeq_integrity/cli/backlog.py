@@ -9,7 +9,6 @@ import typer
 from ordeq_integrity.cli.options import JsonOption, OutOption, WhichPartition, WhichRun, out_arguments
 from ordeq_integrity.cli.output import print_answer, print_json, print_table
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.text import counted, printable, shown
 
 if TYPE_CHECKING:
@@ -142,6 +141,7 @@ def _drop(
 ) -> int:
     from ordeq_integrity.backlog.dropping import Drop, drop_rows
     from ordeq_integrity.backlog.ledger_file import restore_archives
+    from ordeq_integrity.identity.partition import Partition
 
     entries = [entry for table in restore_archives(folder, ledger, [partition]).tables for entry in table.entries]
     # Include a partition that only received replayed rows: dropping lets it run again with different input.

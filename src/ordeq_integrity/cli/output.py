@@ -90,21 +90,36 @@ def _write_junit(results: Sequence[Result], errors: Sequence[str], runs: Sequenc
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    listed = list(rows)
+    are_numbers = [
+        bool(listed) and all(isinstance(row[at], int | None) for row in listed) for at in range(len(headers))
+    ]
+    if title:
+        typer.secho(f"\n{printable(title)}", bold=True)
+    cells = [list(map(_cell, row)) for row in (headers, *listed)]
+    (_print_to_fit if sys.stdout.isatty() else _print_lines)(cells, are_numbers)
+
+
+def _print_to_fit(cells: Sequence[Sequence[str]], are_numbers: Sequence[bool]) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    listed = list(rows)
     table = Table(box=None, pad_edge=False)
-    for index, header in enumerate(headers):
-        is_number = bool(listed) and all(isinstance(row[index], int | None) for row in listed)
-        table.add_column(Text(printable(header)), justify="right" if is_number else "left", overflow="fold")
-    for row in listed:
-        table.add_row(*(Text(_cell(cell), style=_COLOURS.get(str(cell), "")) for cell in row))
-    if title:
-        typer.secho(f"\n{printable(title)}", bold=True)
-    # In a pipe, a row stays on one line.
-    Console(width=None if sys.stdout.isatty() else 1_000_000).print(table)
+    for header, is_number in zip(cells[0], are_numbers, strict=True):
+        table.add_column(Text(header), justify="right" if is_number else "left", overflow="fold")
+    for row in cells[1:]:
+        table.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in row))
+    Console().print(table)
+
+
+def _print_lines(cells: Sequence[Sequence[str]], are_numbers: Sequence[bool]) -> None:
+    """In a pipe, a row stays on one line. Rich would take most of the command's time to lay that out."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        columns = zip(row, widths, are_numbers, strict=True)
+        padded = (cell.rjust(width) if is_number else cell.ljust(width) for cell, width, is_number in columns)
+        typer.echo("  ".join(padded).rstrip())
 
 
 def _cell(value: object) -> str:

@@ -148,6 +148,9 @@ class Partition(str):
 
     def masked(self, text: str) -> str:
         """Put a star wherever the text has the name, or its numbers: 2026-12-03 may be 2026/12/3."""
+        # Each name needs a pattern of its own, which is slow to compile.
+        if self not in text and not re.search(r"\d", text):
+            return text
         patterns = [rf"(?<![^\W_]){re.escape(self)}(?![^\W_])"]
         numbers = [f"0*{int(number)}" for number in re.findall(r"\d+", self)]
         # The name may have a time of day, while the text has only the date.

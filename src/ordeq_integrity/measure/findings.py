@@ -44,6 +44,7 @@ def duplicates(match: Match) -> ParentFindings:
     """Count the parent keys that repeat, as `keys`, and those of them that a child row refers to, as `in_use`."""
     total, sample, rows = 0, [], {}
     in_use: list[int | None] = []
+    first_keys: dict[Parent, Frame] = {}
     for place, parent in enumerate(match.parents):
         if (paired := _paired_nulls(match, parent)) is not None:
             keys = paired.select(
@@ -65,6 +66,7 @@ def duplicates(match: Match) -> ParentFindings:
             if match.rule.duplicate_parents != "allow":
                 in_use.append(_try_to_count_in_use(match, parent, repeated))
                 repeated = tables.move_to(repeated, parent.rows)
+                first_keys[parent] = repeated.sort(parent.written).head(1)
                 whole = parent.rows.join(repeated, left_on=list(parent.columns), right_on=parent.written, how="semi")
                 whole = whole if paired is None else nw.concat([whole, paired])
                 whole = whole.sort(*parent.columns, *({ROW} & set(whole.columns)))
@@ -73,19 +75,18 @@ def duplicates(match: Match) -> ParentFindings:
     counts = [count for count in in_use if count is not None]
     is_counted = counts and len(counts) == len(in_use)
     hints = []
-    for place, repeated_rows in rows.items():
+    for parent, key in first_keys.items():
         with ignoring_errors():
-            hints += _how_duplicates_differ(match, match.parents[place], repeated_rows)
+            hints += _how_duplicates_differ(match, parent, key)
     return ParentFindings({"keys": total} | ({"in_use": sum(counts)} if is_counted else {}), sample, rows, hints)
 
 
-def _how_duplicates_differ(match: Match, parent: Parent, rows: Any) -> list[str]:
-    """Compare the rows of the first repeated key. They are sorted by key."""
+def _how_duplicates_differ(match: Match, parent: Parent, repeated_key: Frame) -> list[str]:
     if parent.time or not all(isinstance(part, str) for part in match.rule.parent_keys):
         return []
-    first = Source(parent.source.name, rows).head(_MOST_DUPLICATES_COMPARED).select(parent.source.adapter.columns)
+    rows = parent.rows.join(repeated_key, left_on=list(parent.columns), right_on=parent.written, how="semi")
+    first = Source(parent.source.name, parent.source.hand_back(rows, {})).head(_MOST_DUPLICATES_COMPARED)
     key = first.select(parent.labels).head(1)
-    first = first.join(key, on=key.columns, how="semi", nulls_equal=True)
     subject = f"the rows of {parent.source.name} with the key {shown_key(with_uuids_as_text(key).row(0, named=True))}"
     if differing := [shown(column.name) for column in first if column.n_unique() > 1]:
         return [f"{subject} differ in {some(differing, len(differing))}. If that is a part of the key, add it to on="]

@@ -28,6 +28,7 @@ KEY, AMOUNT = "key", "amount"
 # Further rows are left out of the list, which is then marked as incomplete.
 MOST_ROWS_LISTED = 200_000
 _KEY_ENCODER = json.JSONEncoder(default=as_json, separators=(",", ":"))
+_PLAIN_TEXT = r'^[ -~&&[^"\\]]*$'
 _LACKED = [NO_SUCH_KEY, NOT_VALID, PENDING]
 
 # The possible thousands separators for each decimal mark.
@@ -48,7 +49,7 @@ def missing_today(findings: "Findings") -> tuple[pl.DataFrame, bool]:
     # Reuse the counts in the findings, unless they lack keys that fit in the list, or the measure is needed.
     if not rows or (has_same_rows and (rows > MOST_ROWS_LISTED or (is_whole and not match.rule.measure))):
         commonest = counted.commonest.head(counted.commonest.height if rows else 0).drop_nulls()
-        keys = _as_json(commonest.drop(ROWS))
+        keys = keys_as_json(commonest.drop(ROWS))
         return pl.select(keys, commonest[ROWS], pl.repeat(None, commonest.height).alias(AMOUNT)), is_whole or not rows
     return missing_keys(match, findings.explained.filter(nw.col(REASON).is_in(_LACKED))), rows <= MOST_ROWS_LISTED
 
@@ -67,13 +68,19 @@ def missing_keys(match: Match, orphans: Frame, by: Sequence[str] = ()) -> pl.Dat
         amounts = exact_numbers(counts[AMOUNT]) * counts[ROWS] if cells else None
     totals = counts.with_columns(pl.lit(amounts).alias(AMOUNT)).group_by(*by, *columns)
     found = totals.agg(pl.sum(ROWS), pl.lit(None).alias(AMOUNT) if amounts is None else pl.sum(AMOUNT))
-    return found.select(*by, _as_json(with_uuids_as_text(found.select(columns))), ROWS, AMOUNT)
+    return found.select(*by, keys_as_json(with_uuids_as_text(found.select(columns))), ROWS, AMOUNT)
 
 
-def _as_json(keys: pl.DataFrame) -> pl.Series:
-    """Like `encode_keys`, for keys without nulls. Polars encodes integers much faster than Python does."""
-    if keys.width and all(dtype.is_integer() for dtype in keys.dtypes):
-        return keys.select(pl.format("[{}]", pl.concat_str(pl.all(), separator=",")).alias(KEY)).to_series()
+def keys_as_json(keys: pl.DataFrame) -> pl.Series:
+    """Like `encode_keys`. Polars is much faster than Python for integers, and for text that needs no escapes."""
+    parts = []
+    for place, column in enumerate(keys):
+        if column.dtype.is_integer() and not column.has_nulls():
+            parts.append(pl.nth(place))
+        elif column.dtype == pl.String and column.str.contains(_PLAIN_TEXT).all(ignore_nulls=False):
+            parts.append(pl.format('"{}"', pl.nth(place)))
+    if parts and len(parts) == keys.width:
+        return keys.select(pl.format("[{}]", pl.concat_str(parts, separator=",")).alias(KEY)).to_series()
     return pl.Series(KEY, encode_keys(keys.rows()), pl.String)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import compress
 from operator import or_
 from typing import Any
 
@@ -89,11 +90,9 @@ def _test_then_fetch(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
     unnumbered = selected_rows(matches, numbered=False)
     total, in_range = tables.height(unnumbered), _in_range(unnumbered, matches)
     tested = [match for match in matches if match not in in_range]
-    # A query on a single file uses only one core.
-    are_clean = a_few_at_once(
-        lambda match: tables.is_empty(_orphans(match, unnumbered).select(match.key.columns[0])), tested
-    )
-    queries = {match: _orphans(match, rows) for match, is_clean in zip(tested, are_clean, strict=True) if not is_clean}
+    # A query on a single file uses only one core, so several run at once.
+    may_have_orphans = a_few_at_once(partial(_may_have_orphans, rows=unnumbered), tested)
+    queries = {match: _orphans(match, rows) for match in compress(tested, may_have_orphans)}
     held, no_rows, scans = _fetch_by_number(queries) if queries else {}, wrap(rows.to_native().clear()), []
     for match in matches:
         found = held.get(match, no_rows)
@@ -102,6 +101,13 @@ def _test_then_fetch(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
         nulls = 0 if match in in_range else _count_nulls(match, unnumbered)
         scans.append(Scan(total, nulls, count, orphans, is_held=found is not None))
     return scans
+
+
+def _may_have_orphans(match: Match, rows: Frame) -> bool:
+    # The test would fetch the keys of a large parent once more.
+    if not all(parent.is_held for parent in match.parents):
+        return True
+    return not tables.is_empty(_orphans(match, rows).select(match.key.columns[0]))
 
 
 def _in_range(rows: Frame, matches: Sequence[Match]) -> Collection[Match]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -66,7 +67,7 @@ class ResultsFolder:
     def location(self) -> Location:
         return self.files.locate("")
 
-    @property
+    @cached_property
     def as_option(self) -> list[str]:
         """The `--out` that a command needs to find this folder."""
         return [] if self.location == Path(DEFAULT_FOLDER).absolute() else ["--out", str(self.location)]

@@ -14,7 +14,7 @@ import polars as pl
 from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.errors import ignoring_errors, on_error
 from ordeq_integrity.measure.key_counts import MOST_KEYS_KEPT, ROWS
-from ordeq_integrity.measure.missing_keys import encode_keys, missing_today
+from ordeq_integrity.measure.missing_keys import encode_keys, keys_as_json, missing_today
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.fields import SAMPLE_SIZE, Key
 from ordeq_integrity.store.folder import ResultsFolder
@@ -107,7 +107,7 @@ class KeyWriter:
         has_keys = bool(findings.reasons or owed or result.qualified_name in self._with_missing_keys)
         missing = self._missing(result, findings, owed, origin) if has_keys and self._lists_missing else None
         followed = findings.followed_keys
-        orphans = encode_keys(followed.commonest.drop(ROWS).rows()) if followed.distinct else []
+        orphans = keys_as_json(followed.commonest.drop(ROWS)).to_list() if followed.distinct else []
         counted = result = replace(result, missing_key_count=0) if self._lists_missing else result
 
         def change(table: KeyTable) -> KeyTable:
