@@ -15,12 +15,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 from ordeq import IO, Input, node
-from werkzeug import Response
 
 from ordeq_integrity import DeclarationError, ForeignKey, History, IntegrityError, missing, run, status
 from ordeq_integrity.store.folder import ResultsFolder
 from support.backlog import CrashError, Shop, crash
-from support.buckets import S3
 from support.projects import SHOP
 
 DAY_1 = [(1, "A", 10), (2, "B", 5)]
@@ -202,6 +200,11 @@ def test_a_mistaken_setting_is_explained_and_loses_nothing(server, notify, caplo
 
 @in_process
 def test_the_outbox_in_a_bucket_sends_each_alert_once(server, monkeypatch, tmp_path):
+    pytest.importorskip("moto", reason="the tests on the oldest versions have no bucket")
+    from werkzeug import Response
+
+    from support.buckets import S3
+
     with S3().listening() as bucket:
         bucket.use_new_bucket(monkeypatch, tmp_path)
         server.down.add("all")
