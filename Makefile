@@ -39,7 +39,7 @@ test-schedulers: .venv/.installed-test
 	set -e; for scheduler in $(SCHEDULERS); do \
 		set -- $$scheduler; \
 		$(BIN)/uv venv -q --clear --python $(BIN)/python .venv/$$1; \
-		$(BIN)/uv pip install -q --python .venv/$$1 -e '.[notify]' pytest pytest-timeout $$2; \
+		$(BIN)/uv pip install -q --python .venv/$$1 -e '.[notify]' pytest pytest-timeout aiosmtpd $$2; \
 		.venv/$$1/bin/pytest -q --noconftest tests/schedulers/recipes.py -k $$1 $(ARGS); \
 	done
 
