@@ -18,8 +18,7 @@ from ordeq_integrity.result.run import Run, run_id_at
 from ordeq_integrity.store.files import NEW_RESULTS
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.key_table import KeyGroup, KeyTable, update_keys
-from ordeq_integrity.store.legacy.upgrade import update_index
-from ordeq_integrity.store.run_files import RunIndex
+from ordeq_integrity.store.run_index import RunIndex, update_index
 from tests.support.buckets import S3
 
 KEPT_DAYS, NEW_KEYS = 30, 5

@@ -132,3 +132,8 @@ def command_line(command: str, *options: str, check: str | None = None) -> str:
     if check is not None:
         options = (*options, "--", check) if check.startswith("-") else (check, *options)
     return shlex.join(["ordeq-integrity", command, *options])
+
+
+def qualified_name(module: str | None, check: str) -> str:
+    """Return `module:name`. Two modules can each declare a check with the same name, and those are different checks."""
+    return f"{module or ''}:{check}"

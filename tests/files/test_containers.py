@@ -9,7 +9,8 @@ import duckdb
 import pytest
 
 from ordeq_integrity import Table
-from ordeq_integrity.files import table_name, tables_in
+from ordeq_integrity.files import table_name
+from ordeq_integrity.files.paths import tables_in
 
 SHOP = """
 CREATE TABLE orders (id INTEGER PRIMARY KEY AUTOINCREMENT, k, photo BLOB);

@@ -11,7 +11,7 @@ from ordeq_polars import PolarsEagerParquet, PolarsLazyCSV, PolarsLazyParquet
 from polars.testing import assert_frame_equal
 
 from ordeq_integrity import Table
-from ordeq_integrity.files.lazy_ios import files_of
+from ordeq_integrity.identity.stored_table import StoredTable
 
 FILES = {
     "hive/store=7/a.parquet": {"k": ["x", ""]},
@@ -56,7 +56,7 @@ def _tables():
     ids=str,
 )
 def test_the_files_one_by_one_are_the_table(io, options):
-    whole, files = io.load(**options).collect(), files_of(io, options)
+    whole, files = io.load(**options).collect(), StoredTable(io.with_load_options(**options)).files()
     assert files.is_loaded_as(io.load(**files.load_options()))
     assert_frame_equal(pl.concat(files.scan([path]).collect() for path in files.versions), whole)
     assert_frame_equal(files.scan(list(files.versions)).collect(), whole)
@@ -65,16 +65,16 @@ def test_the_files_one_by_one_are_the_table(io, options):
 
 def test_files_cannot_be_scanned_apart_if_their_rows_depend_on_more():
     io = PolarsLazyParquet(path="hive")
-    assert not files_of(io, {"n_rows": 1}).is_loaded_as(io.load(n_rows=1))
+    assert not StoredTable(io.with_load_options(n_rows=1)).files().is_loaded_as(io.load(n_rows=1))
 
 
 def test_other_files_are_not_known():
     for io in [Table(path="absent"), PolarsEagerParquet(path="wider/a.parquet")]:
-        assert files_of(io, {}) is None
+        assert StoredTable(io).files() is None
 
 
 def test_a_rewrite_that_keeps_size_and_modification_time_is_noticed():
-    files, file = files_of(Table(path="wider"), {}), Path("wider/b.parquet").absolute()
+    files, file = Table(path="wider").files(), Path("wider/b.parquet").absolute()
     assert files.changed() == {}
     before = file.stat()
     pl.DataFrame({"k": [4]}).write_parquet(file)

@@ -12,7 +12,7 @@ from ordeq_integrity import History
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.run import Run
-from ordeq_integrity.store import bucket, database, partition_table
+from ordeq_integrity.store import bucket, database, run_index
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.partitions import list_partitions
 from ordeq_integrity.store.recorder import Recorder
@@ -40,7 +40,7 @@ def test_a_clean_run_of_one_check_makes_at_most_15_requests(server):
 
 
 def test_many_partitions_are_listed_with_few_requests(server, monkeypatch):
-    monkeypatch.setattr(partition_table, "_MOST_RECENT", 3)
+    monkeypatch.setattr(run_index, "_MOST_RECENT", 3)
     for day in range(10):
         record(f"{day:03}")
     server.requests.clear()

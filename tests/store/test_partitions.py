@@ -10,7 +10,7 @@ from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.run import Run, RunOutput
-from ordeq_integrity.store import partition_table
+from ordeq_integrity.store import run_index
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.partitions import clear_failures, list_partitions
 from ordeq_integrity.store.recorder import Recorder
@@ -97,8 +97,8 @@ def test_a_stopped_pipeline_is_listed_without_history_and_can_be_cleared_by_hand
 
 
 def test_partitions_in_pages_behave_like_recent_ones(monkeypatch):
-    monkeypatch.setattr(partition_table, "_MOST_RECENT", 3)
-    monkeypatch.setattr(partition_table, "_PAGE_SIZE", 4)
+    monkeypatch.setattr(run_index, "_MOST_RECENT", 3)
+    monkeypatch.setattr(run_index, "_PAGE_SIZE", 4)
     chance, expected = random.Random(1), {}
     for _ in range(cases(60, 150)):
         name, ending = str(chance.randrange(30)), chance.choice(["passed", "crashed", "refused"])

@@ -20,7 +20,7 @@ from ordeq_integrity.store.folder import DamagedFileError, ResultsFolder
 from ordeq_integrity.store.key_table import forget_owed_key
 from ordeq_integrity.store.partition_record import Loss
 from ordeq_integrity.store.partitions import add_losses
-from ordeq_integrity.text import counted, grouped
+from ordeq_integrity.text import counted, grouped, qualified_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +67,7 @@ def _losses(before: TableLedger, after: TableLedger, drop: Drop) -> Iterator[tup
             for column in entries[0].amounts:
                 whole, rest = (added_up(each.amounts.get(column) for each in part) for part in (entries, kept))
                 sums[column] = None if whole is None or rest is None else whole - rest
-            check = f"{drop.module or ''}:{drop.check}"
+            check = qualified_name(drop.module, drop.check)
             yield partition, Loss(check=check, rows=rows, sums=sums, kind="dropped", lost_at=datetime.now(UTC))
 
 

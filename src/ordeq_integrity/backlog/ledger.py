@@ -13,6 +13,7 @@ from typing import Literal, Self
 
 from ordeq_integrity.identity.partition import Partition, position_of
 from ordeq_integrity.identity.table_id import SaveMode, TableId
+from ordeq_integrity.text import qualified_name
 
 EntryState = Literal["owed", "claimed", "delivered", "recalled", "replacing", "replaced"]
 _NO_RUN = ""
@@ -44,7 +45,7 @@ class Cause:
 
     @property
     def qualified_name(self) -> str:
-        return f"{self.module or ''}:{self.check}"
+        return qualified_name(self.module, self.check)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.result.fields import Key
 from ordeq_integrity.store.folder import OutputDir, ResultsFolder
 from ordeq_integrity.store.key_table import KeyRows, KeyTable, PartitionKeys, find_keys
-from ordeq_integrity.store.legacy.upgrade import read_index
+from ordeq_integrity.store.run_index import read_index
 from ordeq_integrity.text import in_one_format, shown
 
 
@@ -50,32 +50,38 @@ def missing(name: str, output_dir: OutputDir = None) -> MissingKeys:
     >>> [(each.key, each.rows) for each in missing("orders_product")]
     [({'product_id': 'P9'}, 2)]
     """
-    return missing_in(ResultsFolder(output_dir), name)
+    return MissingKeyLists(ResultsFolder(output_dir)).of(name)
 
 
-def missing_in(folder: ResultsFolder, name: str) -> MissingKeys:
-    """List a check's missing keys. `name` is the check's name, or `module:name`."""
-    ledger = read_ledger(folder) or Ledger()
-    check = _table_of(folder, ledger, name)
-    entries = (entry for table in ledger.tables for entry in table.entries if entry.is_open)
-    owing = {entry.owed_by for entry in entries if any(cause.check == check.name for cause in entry.causes)}
-    index = read_index(folder)
-    failed = {each.name for each in index.partitions.in_order(folder.files) if each.failures}
-    has_stored_orphans = any(each.check == check.qualified_name for each in index.stored_orphans)
+class MissingKeyLists:
+    """Reads the ledger and the run index once, for any number of checks."""
 
-    def is_current(group: PartitionKeys) -> bool:
+    def __init__(self, folder: ResultsFolder) -> None:
+        self._folder, self._ledger, index = folder, read_ledger(folder) or Ledger(), read_index(folder)
+        self.checks = index.checks_with_missing_keys
+        self._failed = {each.name for each in index.partitions.in_order(folder.files) if each.failures}
+        self._with_stored_orphans = {each.check for each in index.stored_orphans}
+        entries = (entry for table in self._ledger.tables for entry in table.entries if entry.is_open)
+        self._owing = {(cause.check, entry.owed_by) for entry in entries for cause in entry.causes}
+
+    def of(self, name: str) -> MissingKeys:
+        """List a check's missing keys. `name` is the check's name, or `module:name`."""
+        check = _table_of(self._folder, self._ledger, name)
+        return _listed(check.on, [group for group in check.missing if self._is_current(check, group)])
+
+    def _is_current(self, check: KeyTable, group: PartitionKeys) -> bool:
         if group.origin == "backlog":
-            return group.partition in owing
-        return (
-            group.origin == "latest" or group.partition in failed or (group.origin == "stored" and has_stored_orphans)
-        )
+            return (check.name, group.partition) in self._owing
+        is_still_stored = group.origin == "stored" and check.qualified_name in self._with_stored_orphans
+        return group.origin == "latest" or group.partition in self._failed or is_still_stored
 
-    groups = list(filter(is_current, check.missing))
+
+def _listed(columns: list[str], groups: Sequence[PartitionKeys]) -> MissingKeys:
     by_key = list(_by_key(groups))
     sums = in_one_format(added_up(each.amount for each in counts) for counts in by_key)
     keys = [
         MissingKey(
-            dict(zip(check.on, json.loads(counts[0].key), strict=True)),
+            dict(zip(columns, json.loads(counts[0].key), strict=True)),
             sum(each.rows for each in counts),
             total,
             min(each.since for each in counts),
@@ -84,7 +90,7 @@ def missing_in(folder: ResultsFolder, name: str) -> MissingKeys:
         for counts, total in zip(by_key, sums, strict=True)
     ]
     keys.sort(key=lambda each: (-abs(each.measure or Decimal(0)), -each.rows, repr(each.key)))
-    return MissingKeys(check.on, keys, all(group.is_whole for group in groups))
+    return MissingKeys(columns, keys, all(group.is_whole for group in groups))
 
 
 def _by_key(groups: Iterable[PartitionKeys]) -> Iterator[list[KeyRows]]:

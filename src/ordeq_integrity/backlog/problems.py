@@ -15,7 +15,7 @@ from ordeq_integrity.result.run import StoredOrphans
 from ordeq_integrity.store.folder import ResultsFolder
 from ordeq_integrity.store.key_table import KeyTable, PartitionKeys, find_keys
 from ordeq_integrity.store.partition_record import Failure, PartitionRecord
-from ordeq_integrity.store.run_files import KnownCheck, RunIndex
+from ordeq_integrity.store.run_index import KnownCheck, RunIndex
 from ordeq_integrity.text import MOST_LISTED, as_sentence, command_line, counted, some
 
 _UNKNOWN_CHECK = KnownCheck(child="the child", parents="the parent", has_periods=False)
@@ -46,11 +46,11 @@ class Advisor:
         self, folder: ResultsFolder, index: RunIndex, ledger: Ledger, records: Sequence[PartitionRecord]
     ) -> None:
         self._folder, self._index = folder, index
-        owed = [each for table in ledger.tables for each in owed_by_partition(table)]
-        self.reruns = partitions_to_rerun(records, owed, None)
-        self.ready = set(self.reruns)
+        self.owed = [each for table in ledger.tables for each in owed_by_partition(table)]
+        self.reruns = partitions_to_rerun(records, self.owed, None)
+        self._ready = set(self.reruns)
         self._owed = defaultdict[str | None, list[Owed]](list)
-        for each in owed:
+        for each in self.owed:
             self._owed[each.partition].append(each)
         # For each partition, the later ones that have taken its rows for replay, but have not succeeded yet.
         self._targets = defaultdict[str | None, set[str]](set)
@@ -61,6 +61,9 @@ class Advisor:
         for table in _key_tables(folder, index.checks_with_missing_keys):
             for group in table.missing:
                 self._keys[None if group.origin == "stored" else group.partition].append(_Keys(table, group))
+
+    def is_ready(self, partition: str | None) -> bool:
+        return partition in self._ready
 
     def problems_of(self, record: PartitionRecord, failure: Failure | None, *, lacks_rows: bool) -> list[Problem]:
         problems = [self._after_failure(record, failure)] if failure else []
@@ -153,7 +156,7 @@ class Advisor:
     def _deliver(self, owed: Owed) -> str:
         if owed.item["will_replay"]:
             return "The next new partition of its series replays them."
-        if owed.partition in self.ready and not owed.item["obstacle"]:
+        if self.is_ready(owed.partition) and not owed.item["obstacle"]:
             return "Run the partition again."
         return as_sentence(next_step(owed.name, owed.item | {"overdue_rows": 0}, self._folder.as_option) or "")
 

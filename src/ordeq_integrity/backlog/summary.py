@@ -10,8 +10,8 @@ from ordeq_integrity.backlog.ledger import Cause, Entry, TableLedger
 from ordeq_integrity.identity.partition import Partition, series_of
 from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.result.fields import OwedItem
-from ordeq_integrity.store.partition_record import PartitionRecord
-from ordeq_integrity.text import MOST_LISTED
+from ordeq_integrity.store.partition_record import PartitionRecord, newest_saves
+from ordeq_integrity.text import MOST_LISTED, qualified_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class Owed:
 
     @property
     def qualified_name(self) -> str:
-        return f"{self.module or ''}:{self.name}"
+        return qualified_name(self.module, self.name)
 
 
 def owed_by_partition(table: TableLedger, measure: str | None = None, *, check: str | None = None) -> list[Owed]:
@@ -95,17 +95,11 @@ def _overwritten_by(names: set[str], partitions: Sequence[PartitionRecord]) -> s
         if each.name in names or any(table.may_overwrite(saved) for table in tables for saved in each.tables):
             found.add(each.name)
             tables.update(each.merged)
-    newest = {
-        (each.name.series, output.table.location): (each.name, output)
-        for each in partitions
-        if each.name
-        for output in each.outputs
-        if output.saved_by
-    }
-    for name, output in [(each.name, output) for each in partitions if each.name in found for output in each.outputs]:
-        last, its_output = newest.get((series_of(name), output.table.location), (name, output))
-        if last and output.replaces(its_output):
-            found.add(last)
+    newest = newest_saves(partitions)
+    for rerun, output in [(each, output) for each in partitions if each.name in found for output in each.outputs]:
+        last, its_output = newest.get((series_of(rerun.name), output.table.location), (rerun, output))
+        if last.name and output.replaces(its_output):
+            found.add(last.name)
     return found
 
 

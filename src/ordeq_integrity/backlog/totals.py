@@ -12,15 +12,14 @@ from typing import Literal
 from ordeq_integrity.backlog.ledger import Entry, Ledger
 from ordeq_integrity.backlog.ledger_file import read_ledger
 from ordeq_integrity.backlog.problems import Advisor, Problem
-from ordeq_integrity.backlog.summary import added_up, counted_once
+from ordeq_integrity.backlog.summary import Owed, added_up, counted_once
 from ordeq_integrity.errors import DeclarationError, ignoring_errors
-from ordeq_integrity.identity.partition import Partition, days_between, missing_days, series_of
+from ordeq_integrity.identity.partition import Partition, days_between, missing_days, series_of, time_of
 from ordeq_integrity.result.run import CountedRows, StoredOrphans
 from ordeq_integrity.store.folder import OutputDir, ResultsFolder
-from ordeq_integrity.store.legacy.upgrade import read_index
-from ordeq_integrity.store.partition_changes import undelivered_rows
-from ordeq_integrity.store.partition_record import Failure, LossKind, PartitionRecord
-from ordeq_integrity.store.run_files import RunIndex, read_run
+from ordeq_integrity.store.partition_record import Failure, LossKind, PartitionRecord, undelivered_rows
+from ordeq_integrity.store.run_files import read_run
+from ordeq_integrity.store.run_index import RunIndex, read_index
 from ordeq_integrity.text import in_one_format, shown
 
 PartitionState = Literal["complete", "incomplete", "stopped", "crashed", "unfinished", "not run"]
@@ -82,6 +81,7 @@ class Account:
     statuses: list[PartitionStatus]
     # The partitions to run again, in the right order.
     reruns: list[str]
+    owed: list[Owed]
 
 
 def status(
@@ -105,7 +105,7 @@ def status_of(folder: ResultsFolder, *, option: str = "--out") -> list[Partition
 
 
 def read_account(folder: ResultsFolder) -> Account:
-    index, ledger = _with_known_checks(read_index(folder), folder), read_ledger(folder) or Ledger()
+    index, ledger = read_index(folder), read_ledger(folder) or Ledger()
     records = {each.name: _with_unfinished_rows(each, folder) for each in index.partitions.in_order(folder.files)}
     owed = _owed_entries(ledger)
     for name, entries in owed.items():
@@ -116,7 +116,7 @@ def read_account(folder: ResultsFolder) -> Account:
     recounted = {each.check for each in index.stored_orphans if not each.stops}
     statuses = [
         _status(record, owed.get(record.name, []), recounted, advisor, measures)
-        for record in sorted(records.values(), key=lambda each: (_time(each.name), each.first_run))
+        for record in sorted(records.values(), key=lambda each: (time_of(each.name), each.first_run))
     ]
     downstream = _downstream_series(list(records.values()))
     statuses = [
@@ -124,7 +124,7 @@ def read_account(folder: ResultsFolder) -> Account:
         for each in statuses
     ]
     statuses += [_stored_status(each, advisor, measures) for each in index.stored_orphans]
-    return Account(_with_days_not_run(list(map(measures.labelled, statuses))), advisor.reruns)
+    return Account(_with_days_not_run(list(map(measures.labelled, statuses))), advisor.reruns, advisor.owed)
 
 
 def matching(
@@ -152,24 +152,12 @@ def _in_month(statuses: Sequence[PartitionStatus], month: str) -> list[Partition
         replace(each, days_not_run_before=[]) for each in statuses if each.partition and each.partition.month == month
     ]
     found += map(not_run, missing_days(month, [each.partition for each in found if each.partition]))
-    return sorted(found, key=lambda each: _time(each.partition))
+    return sorted(found, key=lambda each: time_of(each.partition))
 
 
 def not_run(day: Partition) -> PartitionStatus:
     problem = Problem(cause="no run has started, or all were refused", next_step="Run it, if it has data.")
     return PartitionStatus(partition=day, state="not run", rows=None, problems=[problem])
-
-
-def _time(partition: Partition | None) -> str:
-    return partition.sortable_time if partition else ""
-
-
-def _with_known_checks(index: RunIndex, folder: ResultsFolder) -> RunIndex:
-    """The index of version 0.3 does not name the checks' tables, but its latest run does."""
-    with ignoring_errors():
-        if not index.checks and index.latest_run and (run := read_run(folder, index.latest_run)):
-            return replace(index, checks=index.with_results(run).checks)
-    return index
 
 
 def _downstream_series(records: Sequence[PartitionRecord]) -> set[str]:
@@ -234,7 +222,7 @@ def _status(
         rows=rows,
         measure=measure,
         problems=problems,
-        is_ready=record.name in advisor.ready,
+        is_ready=advisor.is_ready(record.name),
         failure=failure,
         lost=[
             _lost(each.kind, each, measures.added_up([each], record.name), each.child_version)

@@ -18,7 +18,7 @@ from ordeq_integrity.text import shown
 def keys_without_a_list(folder: ResultsFolder, ledger: Ledger, name: str) -> KeyTable:
     """Return the keys of the check's owed rows and of its latest result's sample."""
     results = (each for run in runs_in(folder) for each in run.results if each.status != "skipped")
-    latest = next((each for each in results if name in (each.name, f"{each.module or ''}:{each.name}")), None)
+    latest = next((each for each in results if name in (each.name, each.qualified_name)), None)
     if latest is None:
         raise DeclarationError(f"no run in {folder.location} has a check named {shown(name)}")
     sampled = zip(latest.orphan_sample, latest.orphan_sample_rows, strict=True)

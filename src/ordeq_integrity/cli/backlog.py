@@ -9,7 +9,7 @@ import typer
 from ordeq_integrity.cli.options import JsonOption, OutOption, WhichPartition, WhichRun, out_arguments
 from ordeq_integrity.cli.output import print_answer, print_json, print_table
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.text import counted, printable, shown
+from ordeq_integrity.text import counted, printable, qualified_name, shown
 
 if TYPE_CHECKING:
     from ordeq_integrity.backlog.ledger import Ledger
@@ -106,7 +106,7 @@ def _confirm_move(folder: ResultsFolder, run_id: str, as_json: bool) -> None:
 
 
 def _is_named(given: str | None, check: str, module: str | None) -> bool:
-    return given in (None, check, f"{module}:{check}")
+    return given in (None, check, qualified_name(module, check))
 
 
 def _has_run(folder: ResultsFolder, name: str) -> bool:
@@ -119,7 +119,7 @@ def _print_owed(owed: list[Owed], out: str | None) -> None:
     from ordeq_integrity.result.backlog import next_step
 
     has_namesakes = len({(each.name, each.module) for each in owed}) > len({each.name for each in owed})
-    named = [(f"{each.module}:{each.name}" if has_namesakes else each.name, each) for each in owed]
+    named = [(each.qualified_name if has_namesakes else each.name, each) for each in owed]
     print_table(
         ("check", "partition", "rows", "ready", "owed to"),
         (
@@ -148,7 +148,7 @@ def _drop(
     selected = [each for each in entries if (each.involves(partition) if partition else each.is_open)]
     checks = {(cause.check, cause.module) for each in selected for cause in each.causes}
     if name is None or len(named := {check for check in checks if _is_named(name, *check)}) != 1:
-        known = ", ".join(sorted(f"{module}:{check}" for check, module in checks)) or "none"
+        known = ", ".join(sorted(qualified_name(module, check) for check, module in checks)) or "none"
         raise DeclarationError(f"--drop needs the name of one check that owes rows; these do: {known}")
     outputs = {each for entry in selected for each in entry.outputs}
     if output and output not in outputs:

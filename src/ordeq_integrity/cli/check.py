@@ -182,8 +182,7 @@ def run(
       ordeq-integrity run main.py --checks quality.keys -- --day 2026-01-31
       ordeq-integrity run -m ordeq_cli_runner -- run pipelines
     """
-    from ordeq_integrity.cli.program import run_program
-    from ordeq_integrity.pipeline.launch import run_module, run_script
+    from ordeq_integrity.cli.program import run_module, run_program, run_script
 
     if module:
         program = partial(run_module, module, arguments or [])

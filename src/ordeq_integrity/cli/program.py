@@ -1,23 +1,29 @@
 """Runs a user's program with its checks, and decides the exit status."""
 
 import os
+import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
 
+import ordeq
 import typer
 
 from ordeq_integrity.cli.output import ERROR, FAILED, print_results
 from ordeq_integrity.errors import CheckError, DeclarationError, on_error
-from ordeq_integrity.pipeline.launch import Launch
+from ordeq_integrity.pipeline.guard import RunSettings
+from ordeq_integrity.pipeline.runner import LAUNCH_SETTING, Launch, record_refusal, unchecked_message
+from ordeq_integrity.pipeline.startup import sitecustomize
 from ordeq_integrity.present.message import describe_ending
 from ordeq_integrity.result.run import Run
-from ordeq_integrity.store.folder import ResultsFolder
-from ordeq_integrity.store.recorder import partition_from
+from ordeq_integrity.store.folder import OUT_SETTING, ResultsFolder
+from ordeq_integrity.store.recorder import PARTITION_SETTING, partition_from
 from ordeq_integrity.text import cause_of, without_secrets
 
 
@@ -58,10 +64,6 @@ def run_program(
     safe_to_rerun: Sequence[str] = (),
 ) -> NoReturn:
     """Call `program` so that every Ordeq run in it is checked. Then print the results, and exit."""
-    from ordeq_integrity.pipeline.guard import RunSettings
-    from ordeq_integrity.pipeline.launch import guard_every_run
-    from ordeq_integrity.pipeline.runner import record_refusal, unchecked_message
-
     # Make the paths absolute now, because the program may change the current folder.
     folder, junit = ResultsFolder(out), junit and junit.absolute()
     with TemporaryDirectory(prefix="ordeq-integrity-") as reports:
@@ -74,7 +76,7 @@ def run_program(
             safe_to_rerun=list(safe_to_rerun),
             reports=reports,
         )
-        guard_every_run(launch)
+        _guard_every_run(launch)
         with _stdout_to_stderr() if as_json else nullcontext():
             own_status, raised = _outcome_of(program)
         runs = launch.runs()
@@ -140,3 +142,43 @@ def _stdout_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(stdout, 1)
         os.close(stdout)
+
+
+def _guard_every_run(asked: Launch) -> None:
+    """Replace `ordeq.run` in this process, and in the processes that it starts from now on."""
+    os.environ[LAUNCH_SETTING] = asked.as_setting()
+    if asked.partition:
+        # The user's catalog may read the partition from this variable.
+        os.environ[PARTITION_SETTING] = asked.partition
+    if asked.output_dir:
+        # So that `History()` and `status()` in the program read the same folder.
+        os.environ[OUT_SETTING] = asked.output_dir
+    paths = [str(Path(sitecustomize.__file__).parent), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    sitecustomize.guard(ordeq)
+
+
+def run_module(name: str, arguments: Sequence[str]) -> None:
+    """Run a module like `python -m name`. For a package without `__main__`, such as Ordeq's command, call `main`."""
+    try:
+        spec = find_spec(name)
+    except ModuleNotFoundError as error:
+        if not name.startswith(f"{error.name}."):
+            raise
+        spec = None
+    sys.argv = [name, *arguments]
+    if spec and (spec.submodule_search_locations is None or find_spec(f"{name}.__main__")):
+        runpy.run_module(name, run_name="__main__", alter_sys=True)
+    elif spec and callable(main := getattr(import_module(name), "main", None)):
+        sys.exit(main())
+    else:
+        raise DeclarationError(f"there is no module named {name} to run")
+
+
+def run_script(path: Path, arguments: Sequence[str]) -> None:
+    """Run a script like `python path`."""
+    if not path.is_file():
+        raise DeclarationError(f"there is no script {path}; to run a module, use -m")
+    sys.argv = [str(path), *arguments]
+    sys.path[0] = str(path.resolve().parent)
+    runpy.run_path(str(path), run_name="__main__")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from ordeq_integrity.declare.rule import Nulls, Rule, labels
-from ordeq_integrity.text import counted, grouped, percent, shown
+from ordeq_integrity.text import counted, grouped, percent, qualified_name, shown
 
 _NOT_IN_FINGERPRINT = ("on", "parent_on", "name", "description", "owner", "row_key", "row_version", "snapshot")
 _NULLS = {"allow": "Null keys are allowed.", "full": "Partly null keys are orphans.", "fail": "Null keys are orphans."}
@@ -45,8 +45,7 @@ class Declaration:
 
     @property
     def qualified_name(self) -> str:
-        """Two modules can each declare a check with the same name. Those are different checks."""
-        return f"{self.module or ''}:{self.name}"
+        return qualified_name(self.module, self.name)
 
     @property
     def relationship(self) -> str:

@@ -1,8 +1,7 @@
-"""Finds the set of files that an IO reads: for `Table`, and for Ordeq's lazy IOs on Parquet and CSV."""
+"""The files that Ordeq's lazy IOs on Parquet and CSV read."""
 
 import inspect
 import os
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,14 +10,12 @@ from typing import Any
 import polars as pl
 from polars.io._expand_paths import _expand_paths
 
-from ordeq_integrity.errors import ignoring_errors
+from ordeq_integrity.files import TEXT_SUFFIXES, is_url, suffix_of
 from ordeq_integrity.files.even_lines import count_even_lines
 from ordeq_integrity.files.file_set import FileSet
-from ordeq_integrity.files.paths import TEXT_SUFFIXES, suffix_of
 from ordeq_integrity.files.shapes import KnownFile, Shape
-from ordeq_integrity.files.stores import Store, is_url
+from ordeq_integrity.files.stores import Store
 from ordeq_integrity.files.streaming import a_few_at_once
-from ordeq_integrity.files.table import Table
 
 _STORE_OPTIONS = ("storage_options", "credential_provider")
 _LISTING_OPTIONS = ("glob", "hidden_file_prefix", *_STORE_OPTIONS)
@@ -42,19 +39,6 @@ _OPTIONS_ON_LINES = {
     "skip_lines",
     "skip_rows_after_header",
 }
-
-
-def files_of(io: object, load_options: Mapping[str, Any]) -> FileSet | None:
-    """List the files that the IO would read now. Return None if they are not known, or cannot be listed."""
-    # Not subclasses, which may load in another way. ordeq-polars is slow to import, so only its users do that.
-    library = sys.modules.get("ordeq_polars")
-    with ignoring_errors():
-        if type(io) is Table:
-            return io.files()
-        for name, kind in (("PolarsLazyParquet", _LazyParquet), ("PolarsLazyCSV", _LazyCsv)):
-            if type(io) is getattr(library, name, None):
-                return kind(vars(io)["path"], load_options)
-    return None
 
 
 class _LazyFiles(FileSet):
@@ -116,7 +100,7 @@ class _LazyFiles(FileSet):
         raise NotImplementedError
 
 
-class _LazyCsv(_LazyFiles):
+class LazyCsvFiles(_LazyFiles):
     @property
     def _deciding_files(self) -> int:
         default = inspect.signature(pl.scan_csv).parameters["infer_schema_files"].default
@@ -146,7 +130,7 @@ class _LazyCsv(_LazyFiles):
         return True
 
 
-class _LazyParquet(_LazyFiles):
+class LazyParquetFiles(_LazyFiles):
     @property
     def _is_folder(self) -> bool:
         if isinstance(self._source, list | tuple):

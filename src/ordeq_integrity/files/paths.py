@@ -6,22 +6,19 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+from ordeq_integrity.files import (
+    ICEBERG_METADATA,
+    NOT_DATA,
+    PARQUET_SUFFIXES,
+    is_table_file,
+    suffix_of,
+)
 from ordeq_integrity.files.containers import MAGIC_BYTES, Kind, kind_of, members, on_disk
 from ordeq_integrity.files.content import UnreadableError, stream
-from ordeq_integrity.files.stores import Store, Version, is_url, locate, name_in
+from ordeq_integrity.files.stores import Store, Version, locate, name_in
 
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".geojson")
-PARQUET_SUFFIXES = (".parquet", ".pq")
-TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".tbl")
-_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-WILDCARD = re.compile(r"[*?]|\[.+?\]")
-# Named one by one, as `_2026.csv` is data.
-_NOT_DATA = re.compile(
-    r"(\.|~\$|_started_|_committed_).*|.*\.crc|_SUCCESS|(_common)?_metadata|__MACOSX|Thumbs\.db|desktop\.ini"
-)
-ICEBERG_METADATA = re.compile(r"[v0-9].*\.metadata\.json(\.gz)?")
 VERSION_HINT = "version-hint.text"
 DELTA_LOG = "_delta_log"
 # Tables whose files are not just their rows: the subfolder and the file in it that show one, and what to do instead.
@@ -40,29 +37,6 @@ _MANAGED_TABLES = (
 )
 # Databricks puts the number of the job in the name of each file that the job writes.
 _JOB_OF_FILE = re.compile(r".*-tid-(\d+)-.*")
-
-
-def suffix_of(path: Path | str) -> str:
-    return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]  # noqa: PTH122
-
-
-def is_table_file(path: Path | str) -> bool:
-    """Whether a file's name is that of a table. Hidden files and Excel's lock files are not tables."""
-    known = TEXT_SUFFIXES + JSON_SUFFIXES + PARQUET_SUFFIXES + _WORKBOOK_SUFFIXES
-    return suffix_of(path) in known and not _NOT_DATA.fullmatch(Path(path).name)
-
-
-def table_name(path: Path | str) -> str:
-    """Name a table. `orders.csv.gz`, `orders_*.csv` and `orders/day=*/part-*.parquet` all give `orders`."""
-    parts = PurePosixPath(path).parts[1:] if is_url(path) else Path(path).absolute().parts
-    is_iceberg_metadata = bool(parts) and ICEBERG_METADATA.fullmatch(parts[-1]) and parts[-2:-1] == ("metadata",)
-    for part in reversed(parts[:-2] if is_iceberg_metadata else parts):
-        name = Path(part.removesuffix(".gz").removesuffix(".zip")).stem
-        if WILDCARD.search(name) and not Path(path).exists():
-            name = re.sub(r"^part\b.*", "", WILDCARD.sub("", name).strip("_-. "))
-        if name and "=" not in name:
-            return name
-    return ""
 
 
 def tables_in(place: Path | str) -> list[str]:
@@ -137,7 +111,7 @@ def _matches(store: Store, folder: str, pattern: Sequence[str]) -> Iterator[str]
         yield from _matches(store, folder, rest)
     matches = re.compile(fnmatch.translate(first)).match
     for name, is_folder in store.names_in(folder).items():
-        if not matches(name) or _NOT_DATA.fullmatch(name):
+        if not matches(name) or NOT_DATA.fullmatch(name):
             continue
         if is_folder:
             yield from _matches(store, name_in(folder, name), pattern if first == "**" else rest)
@@ -150,12 +124,12 @@ def _files_below(store: Store, path: str, is_folder: bool) -> Iterator[str]:
         yield path
         return
     for name, is_subfolder in store.names_in(path).items():
-        if not _NOT_DATA.fullmatch(name):
+        if not NOT_DATA.fullmatch(name):
             yield from _files_below(store, name_in(path, name), is_subfolder)
 
 
 def _entries(store: Store, folder: str) -> list[str]:
-    return sorted(name_in(folder, name) for name in store.names_in(folder) if not _NOT_DATA.fullmatch(name))
+    return sorted(name_in(folder, name) for name in store.names_in(folder) if not NOT_DATA.fullmatch(name))
 
 
 def _with_folders_above(store: Store, files: Collection[str]) -> list[str]:

@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 import stat
 from collections.abc import Collection, Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.files import bucket_url
 from ordeq_integrity.files.content import Content, head
-from ordeq_integrity.text import cause_of, needs_extra
+from ordeq_integrity.text import cause_of
 
 if TYPE_CHECKING:
     import polars as pl
-
-_BUCKETS = {
-    **dict.fromkeys(("s3", "gs", "az"), ("BUCKET", r"[\w.-]+")),
-    "abfss": ("CONTAINER@ACCOUNT.dfs.core.windows.net", r"[\w-]+@\w+\.dfs\.core\.windows\.net"),
-}
-_URL = re.compile(r"\s*([a-z][a-z0-9+.-]+):[/\\]", re.IGNORECASE)
 
 
 class Version(NamedTuple):
@@ -37,27 +29,6 @@ class Version(NamedTuple):
 
 # For what has no version, such as a pipe. A file that has changed too recently is never cached.
 NEVER_SETTLED = Version(1, "", changed_ns=2**63 - 1)
-
-
-def is_url(place: str | os.PathLike[str]) -> bool:
-    return bool(_URL.match(os.fspath(place)))
-
-
-def bucket_url(place: str, what: str) -> str | None:
-    """Return a URL in its plain form, or None for a path. Messages must not quote it, as it may hold credentials."""
-    if not (found := _URL.match(place)):
-        return None
-    if (scheme := found[1].lower()) not in _BUCKETS:
-        raise DeclarationError(f"{what} cannot be at {scheme}://; give a path, or s3://, gs://, az:// or abfss://")
-    form, bucket = _BUCKETS[scheme]
-    if not (rest := re.fullmatch(rf"(//{bucket}(?:/(?!\.\.?(?:/|$))[^/?#]+)*)/*", place.strip().partition(":")[2])):
-        raise DeclarationError(
-            f"{what}'s URL must be text (not a Path) of the form {scheme}://{form}/FOLDER, with no "
-            "?, # or credentials; put credentials in environment variables"
-        )
-    if not find_spec("obstore"):
-        raise DeclarationError(needs_extra(f"{what} at {scheme}://", "cloud"))
-    return f"{scheme}:{rest[1]}"
 
 
 def locate(place: str | os.PathLike[str]) -> tuple[Store, str]:

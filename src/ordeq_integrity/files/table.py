@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
 from ordeq import Input
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.files.lake import LakeFiles, open_lake_table
-from ordeq_integrity.files.stores import bucket_url, locate
-from ordeq_integrity.files.table_files import TableFiles, naming
+from ordeq_integrity.files import bucket_url
+from ordeq_integrity.files.stores import locate
+
+if TYPE_CHECKING:
+    from ordeq_integrity.files.lake import LakeFiles
+    from ordeq_integrity.files.table_files import TableFiles
 
 _TAB_SPELLINGS = ("\\t", "tab")
 
@@ -59,14 +63,20 @@ class Table(Input[pl.LazyFrame]):
         if self.skip_lines is not None and self.skip_lines < 0:
             raise DeclarationError(f"{self.path}: the number of lines to skip cannot be {self.skip_lines}")
 
-    def files(self) -> TableFiles | LakeFiles:
+    def files(self) -> "TableFiles | LakeFiles":
         """List the files that a load would read now."""
+        # Every run imports this class, and most never need the readers.
+        from ordeq_integrity.files.lake import open_lake_table
+        from ordeq_integrity.files.table_files import TableFiles, naming
+
         store, path = locate(self.path)
         with naming(self.path, store):
             return open_lake_table(self, store, path) or TableFiles(self, store, path)
 
-    def load(self, *, files: TableFiles | LakeFiles | None = None) -> pl.LazyFrame:
+    def load(self, *, files: "TableFiles | LakeFiles | None" = None) -> pl.LazyFrame:
         """A check passes `files`, which may know some files from an earlier run."""
+        from ordeq_integrity.files.table_files import naming
+
         files = files or self.files()
         with naming(self.path, files.store):
             return files.load()

@@ -16,7 +16,15 @@ import msgspec
 import polars as pl
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.files import containers, paths
+from ordeq_integrity.files import (
+    JSON_SUFFIXES,
+    PARQUET_SUFFIXES,
+    TEXT_SUFFIXES,
+    WILDCARD,
+    containers,
+    paths,
+    suffix_of,
+)
 from ordeq_integrity.files.content import GIB, Content, UnreadableError, as_utf8, head, stream, unpacked
 from ordeq_integrity.files.delimited import prepare_delimited
 from ordeq_integrity.files.file_set import FileSet
@@ -61,7 +69,7 @@ class TableFiles(FileSet):
         if self._is_one_file and (version := store.version_of(root)):
             paths.refuse_managed_tables(store, root, [root])
             versions, self._member = {root: version}, rest
-        elif rest and not paths.WILDCARD.search(rest):
+        elif rest and not WILDCARD.search(rest):
             raise FileNotFoundError(2, "No such file or directory")
         else:
             versions = paths.parts_of(store, root, rest)
@@ -146,15 +154,15 @@ class TableFiles(FileSet):
             return self._open(file)
 
     def _open(self, file: str) -> _Opened:
-        suffix = paths.suffix_of(file)
+        suffix = suffix_of(file)
         # In a bucket, a request for the first bytes is needed only where the name does not tell.
-        is_named = self.store.is_remote and suffix in (*paths.TEXT_SUFFIXES, *paths.PARQUET_SUFFIXES)
+        is_named = self.store.is_remote and suffix in (*TEXT_SUFFIXES, *PARQUET_SUFFIXES)
         start = b"" if is_named else self.store.head(file, containers.MAGIC_BYTES)
         if kind := containers.kind_of(file, start):
             return self._open_member(file, kind)
         if self._member:
             raise NotADirectoryError(20, "Not a directory")
-        if start.startswith(_PARQUET_MAGIC) or (file.endswith(paths.PARQUET_SUFFIXES) and (start or is_named)):
+        if start.startswith(_PARQUET_MAGIC) or (file.endswith(PARQUET_SUFFIXES) and (start or is_named)):
             return self._open_parquet(file)
         content = self.store.content(file)
         # A pipe's content is not what its path gives when it is read again.
@@ -190,15 +198,15 @@ class TableFiles(FileSet):
             return self._in_memory(rows.lazy(), 0)
 
     def _parse(self, stored: Content, name: str, *, is_as_stored: bool) -> _Opened:
-        table, content, suffix = self._table, unpacked(stored), paths.suffix_of(name)
+        table, content, suffix = self._table, unpacked(stored), suffix_of(name)
         start, size = head(content, 5), len(content) if isinstance(content, bytes) else content.stat().st_size
-        if start == _PARQUET_MAGIC or suffix in paths.PARQUET_SUFFIXES:
+        if start == _PARQUET_MAGIC or suffix in PARQUET_SUFFIXES:
             return self._in_memory(pl.scan_parquet(content, glob=False), size)
         if start.startswith(_WORKBOOK_MAGIC):
             from ordeq_integrity.files.excel import read_excel
 
             return self._in_memory(read_excel(content, table), size)
-        if suffix in paths.JSON_SUFFIXES:
+        if suffix in JSON_SUFFIXES:
             text, may_be_array = as_utf8(content, table.encoding, name), suffix in (".json", ".geojson")
             return self._in_memory(read_json(text, may_be_array, table.skip_lines or 0, table.columns), size)
         text, csv, rows = prepare_delimited(content, table, name)

@@ -209,9 +209,14 @@ def masked(text: str, partition: Partition | None) -> str:
     return partition.masked(text) if partition else text
 
 
+def time_of(partition: Partition | None) -> str:
+    """Return text that sorts partitions by their times. Those without a time come first."""
+    return partition.sortable_time if partition else ""
+
+
 def position_of(partition: Partition | None, first_run: str) -> str:
     """Return text that sorts the partitions of one series: by their times, or else by their first runs."""
-    return (partition.sortable_time if partition else "") + first_run
+    return time_of(partition) + first_run
 
 
 def missing_days(month: str, partitions: Iterable[Partition]) -> list[Partition]:
@@ -241,11 +246,11 @@ def _parse(name: str) -> _Time | None:
     for found in sorted(candidates, key=lambda found: found.start()):
         # Digits such as 20010499 are no date.
         with suppress(ValueError):
-            return _time_of(found)
+            return _time_from(found)
     return None
 
 
-def _time_of(found: re.Match[str]) -> _Time:
+def _time_from(found: re.Match[str]) -> _Time:
     parts, year = found.groupdict(), int(found["year"])
     if parts.get("week"):
         return _Time(found.span(), "week", date.fromisocalendar(year, int(parts["week"]), 1))

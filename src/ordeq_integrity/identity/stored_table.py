@@ -4,18 +4,24 @@ import glob
 import inspect
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.files import table_name
+from ordeq_integrity.files.table import Table
 from ordeq_integrity.identity import locations, ordeq_private
 from ordeq_integrity.identity.locations import IN_MEMORY, TableLocation, wrapped_by
-from ordeq_integrity.identity.ordeq_private import AnyIO, save_options_of
+from ordeq_integrity.identity.ordeq_private import AnyIO, load_options_of, save_options_of
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import SaveMode, TableId, short_hash
+
+if TYPE_CHECKING:
+    from ordeq_integrity.files.file_set import FileSet
 
 # What the `save` of each of Ordeq's IOs does when it is given no options, as read from its source. One that fails if
 # its table exists counts as overwriting. A wrapper saves through other IOs.
@@ -204,6 +210,22 @@ class StoredTable:
             return table_name(self.path.partition("?")[0])
         names = (getattr(self._io, field, None) for field in ("table", "view", "name"))
         return next((name for name in names if isinstance(name, str)), None)
+
+    def files(self) -> "FileSet | None":
+        """List the files that the IO would read now. Return None if they are not known, or cannot be listed."""
+        # Not subclasses, which may load in another way. ordeq-polars is slow to import, so only its users do that.
+        io, library = self._io, sys.modules.get("ordeq_polars")
+        is_parquet, is_csv = (
+            type(io) is getattr(library, name, None) for name in ("PolarsLazyParquet", "PolarsLazyCSV")
+        )
+        with ignoring_errors():
+            if type(io) is Table:
+                return io.files()
+            if is_parquet or is_csv:
+                from ordeq_integrity.files.lazy_ios import LazyCsvFiles, LazyParquetFiles
+
+                return (LazyParquetFiles if is_parquet else LazyCsvFiles)(vars(io)["path"], load_options_of(io))
+        return None
 
     def local_data_files(self) -> list[str]:
         """Return the CSV, Parquet and similar files that are now at the IO's local paths."""

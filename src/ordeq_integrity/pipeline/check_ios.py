@@ -16,7 +16,6 @@ import polars as pl
 from ordeq import Input, Output
 
 from ordeq_integrity.errors import DeclarationError, ignoring_errors, reading_table
-from ordeq_integrity.files.lazy_ios import files_of
 from ordeq_integrity.identity.ordeq_private import AnyIO, is_in_memory, load_options_of, loading_with, own_fields
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.clean_files import ChildFiles
@@ -56,7 +55,7 @@ def load_with_files(name: str, io: AnyIO, folder: ResultsFolder) -> Source:
     """
     options = load_options_of(io)
     # A cached frame may come from other files than those that the IO has now.
-    if getattr(io, "is_persisted", True) or (files := files_of(io, options)) is None:
+    if getattr(io, "is_persisted", True) or (files := StoredTable(io).files()) is None:
         return load_source(name, io)
     fields = own_fields(io) | ({"path": files.identity} if files.identity else {})
     loaded_by = repr((pl.__version__, type(io), fields, options))

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ordeq import Input
 
-from ordeq_integrity.backlog.ledger_file import read_ledger
 from ordeq_integrity.errors import (
     DeclarationError,
     Faults,
@@ -25,7 +24,6 @@ from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.check_ios import OwnOutput, load_source, load_with_files, origin_of
-from ordeq_integrity.pipeline.launch import Launch
 from ordeq_integrity.pipeline.planning.schedule import Stage
 from ordeq_integrity.pipeline.planning.selection import Selection
 from ordeq_integrity.pipeline.planning.tables import CheckedTable, PlannedCheck, is_loaded_again
@@ -38,7 +36,7 @@ from ordeq_integrity.present.message import describe_all, describe_overwritten, 
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.result.message import describe
 from ordeq_integrity.result.run import Ending, Run
-from ordeq_integrity.store.folder import ResultsFolder
+from ordeq_integrity.store.folder import BACKLOG, ResultsFolder
 from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import cause_of, without_secrets
 
@@ -53,7 +51,8 @@ class RunSettings:
     folder: ResultsFolder
     history: bool
     partition: Partition | None
-    launch: Launch | None
+    # Under `ordeq-integrity run`, passes the run's record to that command.
+    report: Callable[[Run], None] | None
     # The pipeline's name in alerts.
     pipeline: str = ""
     # Outputs, or their names.
@@ -122,12 +121,14 @@ class Guard:
 
     def _open_backlog(self, tables: GraphTables) -> "BacklogTransaction | None":
         """Return None if no rows are owed or have moved, and no check of this run can owe any."""
-        ledger = read_ledger(self._recorder.folder)
-        if not (ledger and ledger.tables) and not any(check.key.uses_backlog for check in self._plan.selection.checks):
+        folder, can_owe = self._recorder.folder, any(check.key.uses_backlog for check in self._plan.selection.checks)
+        if not (can_owe or folder.files.names_in(BACKLOG)):
             return None
+        from ordeq_integrity.backlog.ledger_file import read_ledger
         from ordeq_integrity.backlog.transaction import BacklogTransaction
 
-        return BacklogTransaction(self._recorder, tables, ledger)
+        ledger = read_ledger(folder)
+        return BacklogTransaction(self._recorder, tables, ledger) if can_owe or (ledger and ledger.tables) else None
 
     def _list_safeguards(self, tables: GraphTables) -> list[Safeguard]:
         """Return those that this run needs. The last one records that a save begins, so the others come before it."""
@@ -389,12 +390,12 @@ class Guard:
                 io.unpersist()
 
     def _report(self) -> None:
-        if launch := self._plan.settings.launch:
-            launch.report(self.run)
+        if report := self._plan.settings.report:
+            report(self.run)
 
     def _log(self, results: Sequence[Result]) -> None:
         """Log the results, except under `ordeq-integrity run`, which prints them itself."""
-        if self._plan.settings.launch:
+        if self._plan.settings.report:
             return
         for result in (result for result in results if result.status == "warn"):
             logger.warning("%s", describe(result))

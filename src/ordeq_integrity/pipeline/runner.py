@@ -1,12 +1,15 @@
 """The public functions `run` and `plan`, which validate a run and start it, and our replacement for `ordeq.run`."""
 
+import json
+import os
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 import ordeq
 from ordeq import NodeHook, Output, RunHook
@@ -17,16 +20,18 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.ordeq_private import AnyIO, AnyNode, plain_run, set_name
 from ordeq_integrity.pipeline.check_ios import own_output
 from ordeq_integrity.pipeline.guard import Guard, Plan, RunSettings
-from ordeq_integrity.pipeline.launch import Launch
 from ordeq_integrity.pipeline.nodes import MODULE, GuardedGraph, NodeRole
 from ordeq_integrity.pipeline.planning.selection import select
 from ordeq_integrity.pipeline.planning.tables import CheckedTable, PlannedCheck
 from ordeq_integrity.pipeline.planning.user_modules import stored_foreign_keys
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.run import Run
-from ordeq_integrity.store.folder import DEFAULT_FOLDER, OUT_SETTING, OutputDir, ResultsFolder
+from ordeq_integrity.store.files import replacing
+from ordeq_integrity.store.folder import DEFAULT_FOLDER, OUT_SETTING, OutputDir, ResultsFolder, decode, encode
 from ordeq_integrity.store.recorder import Recorder, partition_from
 from ordeq_integrity.text import cause_of, some
+
+LAUNCH_SETTING = "ORDEQ_INTEGRITY_LAUNCH"
 
 
 class OrdeqOptions(TypedDict, total=False):
@@ -124,6 +129,37 @@ def plan(
     return GuardedGraph(planned, start, ending="node").nodes
 
 
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """The options of `ordeq-integrity run`, for each run in the program that it starts.
+
+    Options travel in an environment variable and results in a folder, so this also works for subprocesses.
+    """
+
+    checks: list[str]
+    output_dir: str | None
+    # Fixed at the start, as the program may change the current folder.
+    default_dir: str
+    history: bool
+    partition: str | None
+    safe_to_rerun: list[str]
+    reports: str
+
+    @classmethod
+    def current(cls) -> Self | None:
+        return cls(**json.loads(setting)) if (setting := os.environ.get(LAUNCH_SETTING)) else None
+
+    def as_setting(self) -> str:
+        return json.dumps(asdict(self))
+
+    def report(self, run: Run) -> None:
+        with replacing(Path(self.reports, f"{run.id}.json")) as partial:
+            partial.write_bytes(encode(run))
+
+    def runs(self) -> list[Run]:
+        return [decode(Run, path.read_bytes(), path) for path in sorted(Path(self.reports).glob("*.json"))]
+
+
 def _settings(
     runnables: Sequence[Any], output_dir: OutputDir, history: bool, partition: object, safe_to_rerun: Any
 ) -> RunSettings:
@@ -142,14 +178,15 @@ def _settings(
         for each in runnables
         if not isinstance(each, ForeignKey)
     }
-    return RunSettings(folder, history, partition_from(partition), launch, some(sorted(names), len(names)), safe)
+    report = launch.report if launch else None
+    return RunSettings(folder, history, partition_from(partition), report, some(sorted(names), len(names)), safe)
 
 
 def _plan(
     runnables: Sequence[Any], checks: Any, settings: RunSettings, allow_unchecked: bool, options: OrdeqOptions
 ) -> Plan:
     """Plan and validate a run. A refused run is recorded too, so that an older run does not look like the latest."""
-    if (launch := settings.launch) and launch.checks:
+    if (launch := Launch.current()) and launch.checks:
         checks = [*launch.checks, *([] if checks is None else [checks])]
     try:
         if unknown := options.keys() - OrdeqOptions.__annotations__.keys():
@@ -182,8 +219,8 @@ def record_refusal(settings: RunSettings, error: BaseException, message: str | N
         if not _lacks_lasting_folder(settings.folder, settings.partition):
             refused = Recorder(settings.folder, refused).end("refused", error=message)
             folder = settings.folder
-        if settings.launch:
-            settings.launch.report(refused)
+        if settings.report:
+            settings.report(refused)
     # Another library's message may quote the data.
     settings.alert(
         refused if is_ours else replace(refused, error=f"{type(error).__name__}. Its log says more."), folder

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from ordeq_integrity.backlog.missing import MissingKeys, missing_in
+from ordeq_integrity.backlog.missing import MissingKeyLists, MissingKeys
 from ordeq_integrity.backlog.summary import added_up
 from ordeq_integrity.backlog.totals import PartitionStatus, read_account
 from ordeq_integrity.errors import ignoring_errors
@@ -172,7 +172,7 @@ def _new_keys(
     new = []
     with ignoring_errors():
         if folder and result.missing_key_count:
-            found, until = missing_in(folder, name), reported.keys_until.get(name, -1)
+            found, until = MissingKeyLists(folder).of(name), reported.keys_until.get(name, -1)
             reported.keys_until[name] = max([until, *(each.listed_at for each in found)])
             old = _keys_listed_for(folder, old_name) if old_name and old_name in reported.keys_until else set()
             new = [each for each in found if each.listed_at > until and tuple(each.key.values()) not in old]

@@ -23,6 +23,7 @@ from ordeq_integrity.store.stored_checks import (
     read_checks,
     update_checks,
 )
+from ordeq_integrity.text import qualified_name
 
 # A check declared in code belongs to the catalog that holds its child, or to a package above that.
 _RECORDED_CHECKS = """SELECT checks.id, name, module, created_at, result_count, checked_at, status, latest_result
@@ -92,7 +93,7 @@ class Asset:
     def results(self, check_id: str, limit: int, offset: int) -> tuple[list[str], int]:
         with reading(self.folder) as database:
             check = self._find(database, check_id)
-            page = page_of_results(database, f"{check.module or ''}:{check.name}", limit, offset, columns=_RESULT)
+            page = page_of_results(database, qualified_name(check.module, check.name), limit, offset, columns=_RESULT)
             return [row[0] for row in page], check.result_count
 
     def result_at(self, check_id: str, checked_at: datetime) -> dict[str, Any]:

@@ -251,7 +251,7 @@ class Bucket:
                 self._store.delete(batch)
 
         size = _DELETE_BATCH[self._scheme]
-        concurrently(delete, [keys[start : start + size] for start in range(0, len(keys), size)])
+        concurrently(self, delete, [keys[start : start + size] for start in range(0, len(keys), size)])
 
     def delete_partial_files(self, folder: str) -> None:
         """Do nothing. Only a lifecycle rule of the bucket can remove an unfinished upload."""

@@ -18,7 +18,7 @@ from ordeq_integrity.result.fields import Status
 from ordeq_integrity.result.run import run_id_at
 from ordeq_integrity.store.files import NEW_RESULTS, concurrently
 from ordeq_integrity.store.folder import HISTORY, DamagedFileError, ResultsFolder, decode, encode, timestamp
-from ordeq_integrity.store.legacy.state_files import MIGRATIONS, MOVED_TABLES, has_moved_tables
+from ordeq_integrity.store.legacy.state_files import MIGRATIONS, MOVED_TABLES
 
 _APPLICATION_ID = 0x4F524449
 # In a bucket, a reader that finds more files of new results than this uploads the history with them merged in.
@@ -122,8 +122,9 @@ def _load_into_memory(folder: ResultsFolder, waiting: list[str]) -> sqlite3.Conn
 def writing(folder: ResultsFolder) -> Iterator[sqlite3.Connection]:
     """Open a transaction, and merge the new results first."""
     with _transaction(folder) as database:
-        if has_moved_tables(database):
+        if 0 < _version(database) < VERSION:
             raise ValueError("it is older than the rest of the folder; move it away")
+        _migrate(database)
         waiting = waiting_files(folder)
         _merge_files(folder, database, waiting)
         merged = _forget_deleted(database, waiting)
@@ -142,6 +143,7 @@ def merge_new_results(folder: ResultsFolder) -> None:
 def upgrading(folder: ResultsFolder) -> Iterator[sqlite3.Connection]:
     """Open a transaction in which the caller saves the data of the moved tables. The commit drops those tables."""
     with _transaction(folder) as database:
+        _migrate(database)
         yield database
         for table in MOVED_TABLES:
             database.execute(f"DROP TABLE IF EXISTS {table}")
@@ -155,7 +157,6 @@ def _transaction(folder: ResultsFolder) -> Iterator[sqlite3.Connection]:
         # Pruned results may hold sensitive keys, so they are overwritten.
         database.execute("PRAGMA secure_delete = ON")
         database.execute("BEGIN IMMEDIATE")
-        _migrate(database)
         yield database
         database.execute("COMMIT")
 
@@ -237,7 +238,7 @@ def _merge_files(folder: ResultsFolder, database: sqlite3.Connection, names: Seq
     unmerged, is_complete = [name for name in names if name not in merged], True
     for start in range(0, len(unmerged), _FILES_AT_ONCE):
         some = unmerged[start : start + _FILES_AT_ONCE]
-        contents = concurrently(lambda name: folder.files.read(f"{NEW_RESULTS}/{name}"), some)
+        contents = concurrently(folder.files, lambda name: folder.files.read(f"{NEW_RESULTS}/{name}"), some)
         for name, content in zip(some, contents, strict=True):
             if content is None:
                 is_complete = False

@@ -87,9 +87,9 @@ class Files(Protocol):
         """Open a SQLite file. A missing file is created only if `write` is true."""
 
 
-def concurrently(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Make one request for each item, several at a time."""
-    if len(items) <= 1:
+def concurrently(files: Files, request: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Make one request for each item, several at a time. On a disk, threads would take longer than the requests."""
+    if len(items) <= 1 or not files.is_remote:
         return list(map(request, items))
     with ThreadPoolExecutor(16) as pool:
         return list(pool.map(request, items))

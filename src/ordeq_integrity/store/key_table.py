@@ -14,7 +14,7 @@ from ordeq_integrity.store.files import concurrently
 from ordeq_integrity.store.folder import KEYS, ResultsFolder, StateFile, check_file
 from ordeq_integrity.store.legacy.state_files import upgraded_keys
 from ordeq_integrity.store.legacy.upgrade import read_state
-from ordeq_integrity.text import as_decimal
+from ordeq_integrity.text import as_decimal, qualified_name
 
 # The rows are in the backlog, or they stopped a run, or they are in a stored table, or the latest run let them through.
 KeyOrigin = Literal["backlog", "stopped", "stored", "latest"]
@@ -157,7 +157,7 @@ class KeyTable:
 
     @property
     def qualified_name(self) -> str:
-        return f"{self.module or ''}:{self.name}"
+        return qualified_name(self.module, self.name)
 
     def keys_from(self, *origins: KeyOrigin) -> set[str]:
         return set[str]().union(*(group.keys for group in self.missing if group.origin in origins))
@@ -282,4 +282,6 @@ def prune_keys(folder: ResultsFolder, cutoff: datetime, emptied: Collection[tupl
     def prune_file(name: str) -> None:
         _file(folder, name).update(lambda tables: _Tables(list(map(pruned, tables.checks))))
 
-    concurrently(prune_file, [f"{KEYS}/{name}" for name in folder.files.names_in(KEYS) if name.endswith(".json")])
+    concurrently(
+        folder.files, prune_file, [f"{KEYS}/{name}" for name in folder.files.names_in(KEYS) if name.endswith(".json")]
+    )

@@ -9,10 +9,8 @@ from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.files import Files
 from ordeq_integrity.store.folder import ResultsFolder
-from ordeq_integrity.store.legacy.upgrade import read_index, update_index
 from ordeq_integrity.store.partition_record import Failure, Loss, PartitionRecord
-from ordeq_integrity.store.partition_table import PartitionTable
-from ordeq_integrity.store.run_files import RunIndex
+from ordeq_integrity.store.run_index import PartitionTable, RunIndex, read_index, update_index
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.errors import DeclarationError, StoreError, ignoring_errors, on_error
@@ -33,11 +33,11 @@ from ordeq_integrity.store.folder import (
 from ordeq_integrity.store.key_table import KeyOrigin
 from ordeq_integrity.store.key_writer import KeyWriter, OwedKeys
 from ordeq_integrity.store.legacy.runs import RUN_OF_0_1
-from ordeq_integrity.store.legacy.upgrade import update_index, upgrade
+from ordeq_integrity.store.legacy.upgrade import upgrade
 from ordeq_integrity.store.parent_keys import StoredCleanFiles
 from ordeq_integrity.store.partition_record import PartitionRecord
 from ordeq_integrity.store.partitions import PartitionOrder
-from ordeq_integrity.store.run_files import RunIndex
+from ordeq_integrity.store.run_index import RunIndex, update_index
 from ordeq_integrity.store.saved_rows import write_header, write_rows
 from ordeq_integrity.store.stored_checks import read_checks
 from ordeq_integrity.text import cause_of
@@ -46,8 +46,6 @@ if TYPE_CHECKING:
     from ordeq_integrity.measure.findings import Findings
     from ordeq_integrity.measure.source import Check
 
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 
 _HISTORY_SETTING = "ORDEQ_INTEGRITY_HISTORY"
 _CACHE_SETTING = "ORDEQ_INTEGRITY_CACHE"
@@ -174,7 +172,9 @@ class Recorder:
 
     def with_earlier_runs(self, checks: Sequence[Check]) -> list[Check]:
         """Add what earlier runs know to each check: missing keys and the clean files."""
-        earlier_keys = self._for_each(self._keys.keys_to_look_for, [check.declared for check in checks])
+        earlier_keys = concurrently(
+            self.folder.files, self._keys.keys_to_look_for, [check.declared for check in checks]
+        )
         return [
             replace(
                 check,
@@ -183,10 +183,6 @@ class Recorder:
             )
             for check, keys in zip(checks, earlier_keys, strict=True)
         ]
-
-    def _for_each(self, request: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
-        """On a disk, starting threads takes longer than these small files do."""
-        return concurrently(request, items) if self.folder.files.is_remote else list(map(request, items))
 
     def _clean_files_of(self, check: Check) -> StoredCleanFiles:
         # The same check may be evaluated on several IOs that load one table.
@@ -220,7 +216,7 @@ class Recorder:
             owed = (owed_keys or {}).get(result.name, {})
             return self._keys.update(result, findings, owed, _origin_of_keys(result, stops_pipeline))
 
-        results = self._for_each(with_keys, saved)
+        results = concurrently(self.folder.files, with_keys, saved)
         self._add_to_history([result for result in results if result.name not in deleted])
         self.record(*results)
         current = {result.name: result for result in self.run.results}
@@ -267,7 +263,8 @@ class Recorder:
     def _add_to_history(self, results: Sequence[Result]) -> None:
         if self.keeps_history and results:
             try:
-                upgrade(self.folder)
+                if not self.folder.is_upgraded:
+                    upgrade(self.folder)
                 database.add_new_results(self.folder, results)
             except OSError as error:
                 logger.warning("This run was not recorded in the history: %s", error)

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from ordeq_integrity.declare.rule import DuplicateParents, Nulls
 from ordeq_integrity.store.folder import STORED_CHECKS, STORED_CHECKS_MARKER, DamagedFileError, ResultsFolder, StateFile
-from ordeq_integrity.store.legacy.upgrade import read_state, update_index, upgrade
+from ordeq_integrity.store.legacy.upgrade import read_state, upgrade
+from ordeq_integrity.store.run_index import update_index
 
 Interval = Literal["hourly", "daily", "weekly"]
 

@@ -26,7 +26,7 @@ from ordeq_integrity.pipeline.planning.graph import keys_named, modules_in, node
 from ordeq_integrity.pipeline.planning.same_data import point_alike
 from ordeq_integrity.store.database import HistoryError
 from ordeq_integrity.store.folder import STORED_CHECKS_MARKER, DamagedFileError, ResultsFolder
-from ordeq_integrity.store.run_files import may_have_stored_checks
+from ordeq_integrity.store.run_index import may_have_stored_checks
 from ordeq_integrity.store.stored_checks import StoredCheck, active_checks
 
 CHECKS = "checks"

@@ -11,9 +11,8 @@ from ordeq import Input
 from ordeq_integrity.errors import DeclarationError, Faults, ignoring_errors
 from ordeq_integrity.evaluate import Outcome
 from ordeq_integrity.files.file_set import FileSet
-from ordeq_integrity.files.lazy_ios import files_of
 from ordeq_integrity.files.stores import Store, Version
-from ordeq_integrity.identity.ordeq_private import AnyIO, load_options_of
+from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.check_ios import is_lazy, load_source, pin_files
@@ -215,7 +214,7 @@ class FileWatch:
                     each.users = dict.fromkeys(users, check.name) | each.users
 
     def _files_of(self, io: AnyIO) -> _WatchedFiles:
-        if files := files_of(io, load_options_of(io)):
+        if files := StoredTable(io).files():
             return _WatchedFiles(files)
         is_loaded = isinstance(io, Input) and io.is_persisted and io not in self._graph.writers
         if not is_loaded or not is_lazy(frame := load_source("", io).native):

@@ -192,7 +192,7 @@ def trend_of(result: Result, history: History) -> list[Point]:
 def _newest_first(result: Result, history: History) -> Iterator[Result]:
     with suppress(HistoryError):
         for offset in count(step=_RUNS_SHOWN):
-            page = history.results(f"{result.module or ''}:{result.name}", limit=_RUNS_SHOWN, offset=offset)
+            page = history.results(result.qualified_name, limit=_RUNS_SHOWN, offset=offset)
             yield from page
             if len(page) < _RUNS_SHOWN:
                 return

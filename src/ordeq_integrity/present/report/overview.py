@@ -4,17 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from ordeq_integrity.backlog.ledger import Ledger
-from ordeq_integrity.backlog.ledger_file import read_ledger
-from ordeq_integrity.backlog.missing import MissingKeys, missing_in
-from ordeq_integrity.backlog.summary import Owed, owed_by_partition
+from ordeq_integrity.backlog.missing import MissingKeyLists, MissingKeys
+from ordeq_integrity.backlog.summary import Owed
 from ordeq_integrity.backlog.totals import PartitionStatus, not_run, read_account
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.identity.partition import time_of
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.remedies import remedies
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.folder import ResultsFolder
-from ordeq_integrity.store.legacy.upgrade import read_index
 from ordeq_integrity.text import MOST_INSPECTED, as_sentence, command_line, counted
 
 # The chart shows this many partitions. The table also lists every earlier one that is not complete.
@@ -59,23 +57,22 @@ def read_overview(folder: ResultsFolder, run: Run, others: Sequence[Result]) -> 
 
 
 def _read(folder: ResultsFolder, run: Run, results: Mapping[str, Result]) -> Overview:
-    owed = [each for table in (read_ledger(folder) or Ledger()).tables for each in owed_by_partition(table)]
-    account = read_account(folder)
+    account, missing = read_account(folder), MissingKeyLists(folder)
     # Read only the checks that can have missing keys. Skip other runs of `check CHILD PARENT`, which have no module.
     names = [
         *(each.qualified_name for each in run.results if each.reasons),
-        *(each.qualified_name for each in owed),
-        *(name for name in read_index(folder).checks_with_missing_keys if not name.startswith(":")),
+        *(each.qualified_name for each in account.owed),
+        *(name for name in missing.checks if not name.startswith(":")),
     ]
-    lists = (_keys_to_add(folder, name, results.get(name)) for name in dict.fromkeys(names))
+    lists = (_keys_to_add(missing, name, results.get(name)) for name in dict.fromkeys(names))
     return Overview(
-        account.statuses, account.reruns, owed, [each for each in lists if each.keys or not each.keys.is_whole]
+        account.statuses, account.reruns, account.owed, [each for each in lists if each.keys or not each.keys.is_whole]
     )
 
 
-def _keys_to_add(folder: ResultsFolder, name: str, result: Result | None) -> KeysToAdd:
+def _keys_to_add(missing: MissingKeyLists, name: str, result: Result | None) -> KeysToAdd:
     try:
-        keys = missing_in(folder, name)
+        keys = missing.of(name)
     except OSError:
         raise
     except DeclarationError:
@@ -105,7 +102,7 @@ def with_days_not_run(statuses: Iterable[PartitionStatus]) -> list[PartitionStat
     """Give the days without a run their places among the partitions, and leave out the stored tables."""
     partitions = [each for each in statuses if not each.stored_table]
     partitions += [not_run(day) for each in partitions for day in each.days_not_run_before]
-    return sorted(partitions, key=lambda each: each.partition.sortable_time if each.partition else "")
+    return sorted(partitions, key=lambda each: time_of(each.partition))
 
 
 def listed_rows(statuses: Sequence[PartitionStatus]) -> list[PartitionStatus]:

@@ -9,12 +9,12 @@ The first writer upgrades in three steps. Each can be repeated after a kill, and
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 
-from ordeq_integrity.errors import StoreError
+from ordeq_integrity.errors import StoreError, ignoring_errors
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.run import Run
@@ -30,42 +30,11 @@ from ordeq_integrity.store.legacy.state_files import (
     merge_files_of_keys,
     state_files,
 )
-from ordeq_integrity.store.partition_changes import partitions_after
-from ordeq_integrity.store.partition_record import PartitionRecord, later_in_series
-from ordeq_integrity.store.partition_table import PartitionTable
-from ordeq_integrity.store.run_files import (
-    RECORD,
-    RUN_INDEX,
-    RunIndex,
-    index_file,
-    is_our_results_file,
-    last_to_end,
-    runs_in,
-)
+from ordeq_integrity.store.partition_record import PartitionRecord, later_in_series, partitions_after
+from ordeq_integrity.store.run_files import RECORD, is_our_results_file, last_to_end, read_run, runs_in
+from ordeq_integrity.store.run_index import RUN_INDEX, PartitionTable, RunIndex, index_file, update_index
 
 logger = logging.getLogger("ordeq_integrity")
-
-
-def read_index(folder: ResultsFolder) -> RunIndex:
-    return index_file(folder).read() or _rebuild_index(folder)
-
-
-def update_index(folder: ResultsFolder, change: Callable[[RunIndex], RunIndex]) -> RunIndex:
-    """Change the run index. The folder is upgraded first, if necessary."""
-    index: RunIndex
-    is_new = False
-
-    def upgrade_and_change(stored: RunIndex | None) -> RunIndex:
-        nonlocal index, is_new
-        is_new |= stored is None
-        index = change(_upgrade_index(folder, stored))
-        return index
-
-    index_file(folder).update(upgrade_and_change)
-    if is_new:
-        folder.files.write(names.RUN_INDEX_MARKER, b"")
-    folder.is_upgraded = index.is_upgraded
-    return index
 
 
 def upgrade(folder: ResultsFolder) -> None:
@@ -91,16 +60,25 @@ def read_state(file: StateFile[T]) -> T:
     return file.read()
 
 
-def _upgrade_index(folder: ResultsFolder, index: RunIndex | None) -> RunIndex:
-    if index and index.is_upgraded:
-        return index
+def index_before_upgrade(folder: ResultsFolder, index: RunIndex | None) -> RunIndex:
+    if index is None:
+        return _rebuild_index(folder)
+    # The index of version 0.3 does not name the checks' tables, but its latest run does.
+    with ignoring_errors():
+        if not index.checks and index.latest_run and (run := read_run(folder, index.latest_run)):
+            return replace(index, checks=index.with_results(run).checks)
+    return index
+
+
+def upgrade_folder(folder: ResultsFolder, index: RunIndex | None) -> RunIndex:
+    """Take the three steps, and return the index for the caller to write."""
     is_upgraded = False
     with _ignoring_damaged_history():
         _move_state_out_of_history(folder)
         is_upgraded = True
     if index is None:
         _copy_files_of_0_1(folder)
-        index = _rebuild_index(folder)
+    index = index_before_upgrade(folder, index)
     merge_files_of_keys(folder.files)
     # Version 0.3 kept the parents' keys without a checksum. The next check of the stored rows writes them again.
     unchecked = (name for name in folder.files.names_in(names.PARENT_KEYS) if name.endswith(".parquet"))
@@ -128,7 +106,7 @@ def _move_state_out_of_history(folder: ResultsFolder) -> None:
         # Another run may have done it while this one waited for the lock.
         files = state_files(database) if has_moved_tables(database) else {}
         # Unlike `write`, `update` makes sure that the content has reached the disk.
-        concurrently(lambda name: folder.files.update(name, lambda _: files[name]), list(files))
+        concurrently(folder.files, lambda name: folder.files.update(name, lambda _: files[name]), list(files))
 
 
 def _copy_files_of_0_1(folder: ResultsFolder) -> None:
