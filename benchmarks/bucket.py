@@ -1,7 +1,6 @@
 """What a daily run moves to and from a bucket (moto's S3, on loopback)"""
 
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from time import perf_counter
 
@@ -14,6 +13,7 @@ from ordeq import Input, node
 from benchmarks.timing import DATA, header, milliseconds, row
 from ordeq_integrity import ForeignKey, History, run, status
 from ordeq_integrity.identity.partition import Partition
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.run import Run, run_id_at
 from ordeq_integrity.store.files import NEW_RESULTS
 from ordeq_integrity.store.folder import ResultsFolder

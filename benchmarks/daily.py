@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from ordeq_integrity import ForeignKey, run
 from ordeq_integrity.backlog.ledger import Ledger
 from ordeq_integrity.backlog.ledger_file import update_ledger
 from ordeq_integrity.identity.partition import Partition
+from ordeq_integrity.records import replace
 from ordeq_integrity.store.folder import ResultsFolder
 
 ROWS, PARENTS, DAYS, BACKLOG = 10_000, 1_000, 1_000, 10_000_000

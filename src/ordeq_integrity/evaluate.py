@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeVar
+
+from msgspec import Struct
 
 from ordeq_integrity.declare.declaration import Declaration, declaration_of
 from ordeq_integrity.declare.rule import Part, Rule
@@ -17,6 +18,7 @@ from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.tables import is_list_of_rows
 from ordeq_integrity.measure.together import Measured, measure, repaired
 from ordeq_integrity.present.progress import progress
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.result.verdict import judge, stopped, with_debt
 from ordeq_integrity.text import counted
@@ -115,14 +117,13 @@ class Outcome(NamedTuple):
     findings: Findings | None = None
 
 
-@dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Struct, frozen=True):
     results: Mapping[Check, Result]
     measured: Measured
     # What nodes receive in place of a table. Empty if any check stops the run.
-    tables: Mapping[Source, Source] = field(default_factory=dict)
+    tables: Mapping[Source, Source] = {}
     # For each check with a backlog, the keys that its owed rows wait for, by partition.
-    owed_keys: Mapping[Check, Mapping[str | None, OwedKeys]] = field(default_factory=dict)
+    owed_keys: Mapping[Check, Mapping[str | None, OwedKeys]] = {}
 
     @property
     def stops(self) -> bool:

@@ -1,7 +1,6 @@
 """One run's working copy of one table's ledger, and its row files. Only the transaction makes its changes last."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property
 from hashlib import sha256
@@ -20,6 +19,7 @@ from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.measure.frame import INTERNAL, Frame
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.together import grouped_by
+from ordeq_integrity.records import replace
 from ordeq_integrity.store.folder import BACKLOG, ResultsFolder
 from ordeq_integrity.store.partitions import PartitionOrder
 

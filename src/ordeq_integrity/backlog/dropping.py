@@ -1,11 +1,11 @@
 """Drops owed rows, for `backlog --drop`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from io import BytesIO
 
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.backlog import ledger_file
 from ordeq_integrity.backlog.ledger import Entry, Ledger, PartitionSample, TableLedger
@@ -15,6 +15,7 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.measure.known_keys import as_text
 from ordeq_integrity.measure.together import grouped_by
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.folder import DamagedFileError, ResultsFolder
 from ordeq_integrity.store.key_table import forget_owed_key
@@ -23,8 +24,7 @@ from ordeq_integrity.store.partitions import add_losses
 from ordeq_integrity.text import counted, grouped, qualified_name
 
 
-@dataclass(frozen=True, kw_only=True)
-class Drop:
+class Drop(Struct, frozen=True, kw_only=True):
     """Which rows to drop. An option that is omitted selects all rows."""
 
     check: str

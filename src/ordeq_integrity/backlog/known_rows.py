@@ -1,7 +1,6 @@
 """Stores the orphans of checks with `known=`, so that `_rows` counts distinct rows over all partitions."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import polars as pl
 
@@ -10,6 +9,7 @@ from ordeq_integrity.backlog.ledger import KnownRows
 from ordeq_integrity.measure.findings import Findings
 from ordeq_integrity.measure.known_keys import as_other_rows, orphan_rows
 from ordeq_integrity.measure.source import Check
+from ordeq_integrity.records import replace
 
 
 def with_known_rows_of_other_partitions(draft: Draft, check: Check) -> Check:

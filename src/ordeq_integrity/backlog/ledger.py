@@ -6,13 +6,16 @@ of `ledger.json`.
 """
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from typing import Literal, Self
 
+from msgspec import Struct
+
 from ordeq_integrity.identity.partition import Partition, position_of
 from ordeq_integrity.identity.table_id import SaveMode, TableId
+from ordeq_integrity.records import replace
 from ordeq_integrity.text import qualified_name
 
 EntryState = Literal["owed", "claimed", "delivered", "recalled", "replacing", "replaced"]
@@ -27,8 +30,7 @@ class RowFile:
     layout: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Cause:
+class Cause(Struct, frozen=True, kw_only=True):
     """A check that an entry's rows failed."""
 
     check: str
@@ -48,8 +50,7 @@ class Cause:
         return qualified_name(self.module, self.check)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Readiness:
+class Readiness(Struct, frozen=True, kw_only=True):
     """What the last run found when it looked for the parents of an entry's rows."""
 
     ready_rows: int = 0
@@ -61,8 +62,7 @@ class Readiness:
     obstacle: str | None = None
 
 
-@dataclass(frozen=True)
-class Writer:
+class Writer(Struct, frozen=True):
     """The run that changes a table's entries, and the outputs that it makes from that table."""
 
     run_id: str
@@ -216,8 +216,7 @@ class Entry(RowFile):
         return replace(self, state=after, run_id=run_id, target=target)
 
 
-@dataclass(frozen=True, kw_only=True)
-class OutputRecord:
+class OutputRecord(Struct, frozen=True, kw_only=True):
     """An output that receives a table's rows."""
 
     table: TableId
@@ -226,8 +225,7 @@ class OutputRecord:
     appending: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class PartitionSample:
+class PartitionSample(Struct, frozen=True, kw_only=True):
     """A sample of the rows that a partition last loaded for these outputs. Kept while the partition has entries."""
 
     partition: Partition
@@ -239,8 +237,7 @@ class PartitionSample:
     rows: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class KnownRows:
+class KnownRows(Struct, frozen=True, kw_only=True):
     """The orphan rows that a partition had under a check with `known=`."""
 
     partition: Partition | None
@@ -249,28 +246,26 @@ class KnownRows:
     file: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Archive:
+class Archive(Struct, frozen=True, kw_only=True):
     """A file of closed entries, which only a rerun needs."""
 
     file: str
     partitions: tuple[Partition, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class TableLedger:
+class TableLedger(Struct, frozen=True, kw_only=True):
     """What one table owes in one series. Series share nothing."""
 
     table: TableId
     # The checks on it, as `module:name`.
     checks: tuple[str, ...] = ()
     series: str = ""
-    outputs: dict[str, OutputRecord] = field(default_factory=dict)
-    entries: list[Entry] = field(default_factory=list)
+    outputs: dict[str, OutputRecord] = {}
+    entries: list[Entry] = []
     # The samples. The stored name is `slices`.
-    slices: list[PartitionSample] = field(default_factory=list)
-    known: list[KnownRows] = field(default_factory=list)
-    archives: list[Archive] = field(default_factory=list)
+    slices: list[PartitionSample] = []
+    known: list[KnownRows] = []
+    archives: list[Archive] = []
 
     @property
     def files(self) -> set[str]:
@@ -309,9 +304,8 @@ class TableLedger:
         return self.with_entries(entry.commit(run) for entry in self.entries)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Ledger:
-    tables: list[TableLedger] = field(default_factory=list)
+class Ledger(Struct, frozen=True, kw_only=True):
+    tables: list[TableLedger] = []
     # The id of the last run that deleted abandoned files.
     swept_by: str = ""
 

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from weakref import WeakKeyDictionary
 
+from msgspec import Struct
+
 from ordeq_integrity.backlog.ledger import Archive, Entry, Ledger, PartitionSample, TableLedger
 from ordeq_integrity.identity.table_id import TableId
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.run import RUN_ID, run_id_at
 from ordeq_integrity.store.folder import BACKLOG, DamagedFileError, ResultsFolder, decode, encode
 from ordeq_integrity.store.legacy.ledger import upgraded_archive, upgraded_ledger
@@ -23,8 +25,7 @@ _AGE_OF_ABANDONED_FILES = timedelta(days=7)
 _last_seen: WeakKeyDictionary[ResultsFolder, tuple[bytes, Ledger]] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class _ArchiveContent:
+class _ArchiveContent(Struct, frozen=True):
     entries: list[Entry]
     slices: list[PartitionSample]
 

@@ -1,23 +1,24 @@
 """Finds a run's tables and outputs in the ledger. An output that has moved is refused until the user confirms it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct
 
 from ordeq_integrity.backlog import ledger_file
 from ordeq_integrity.backlog.ledger import Cause, Entry, Ledger, OutputRecord, TableLedger
 from ordeq_integrity.errors import DeclarationError, RefusedError
 from ordeq_integrity.identity.partition import series_of
 from ordeq_integrity.identity.table_id import TableId
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.folder import OUT_SETTING, ResultsFolder
 from ordeq_integrity.store.partitions import move_outputs
 from ordeq_integrity.text import command_line
 
 
-@dataclass(frozen=True, eq=False)
-class TableUse:
+class TableUse(Struct, frozen=True, eq=False):
     """A table as one run uses it."""
 
     name: str
@@ -30,7 +31,7 @@ class TableUse:
     # Names that an older ledger may have for those outputs.
     older_names: frozenset[str]
     # For each output that its rows reach and that is overwritten part by part: the columns of the parts, if known.
-    partition_columns: Mapping[str, Sequence[str] | None] = field(default_factory=dict)
+    partition_columns: Mapping[str, Sequence[str] | None] = {}
 
 
 class RunTables(Protocol):

@@ -1,7 +1,6 @@
 """Applies the moves between partitions, so that every run of a partition gains and loses the same rows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import polars as pl
 
@@ -14,6 +13,7 @@ from ordeq_integrity.backlog.same_rows import VERSION
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import Frame
+from ordeq_integrity.records import replace
 from ordeq_integrity.text import counted, shown
 
 

@@ -1,7 +1,6 @@
 """Stores the rows that this run owes. Each row is stored once, even if it fails several checks."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import cast
 
 import narwhals.stable.v2 as nw
@@ -18,6 +17,7 @@ from ordeq_integrity.measure.findings import Findings
 from ordeq_integrity.measure.match import REASON
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.together import grouped_by
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.fields import KNOWN, NULL_KEY, PENDING, SET_ASIDE
 from ordeq_integrity.result.run import time_of_run
 from ordeq_integrity.text import grouped

@@ -3,12 +3,15 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from ordeq_integrity.backlog.ledger import Ledger
 from ordeq_integrity.backlog.summary import Owed, owed_by_partition, partitions_to_rerun
 from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.identity.partition import Partition
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.backlog import next_step
 from ordeq_integrity.result.fields import Key
 from ordeq_integrity.result.run import StoredOrphans
@@ -33,8 +36,7 @@ class Problem:
     command: str | None = None
 
 
-@dataclass(frozen=True)
-class _Keys:
+class _Keys(Struct, frozen=True):
     table: KeyTable
     group: PartitionKeys
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from decimal import Decimal
 
 import narwhals.stable.v2 as nw
@@ -33,6 +32,7 @@ from ordeq_integrity.measure.missing_keys import (
 from ordeq_integrity.measure.scanning import executor_for
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.together import grouped_by
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.fields import PENDING
 from ordeq_integrity.store.key_writer import OwedKeys
 from ordeq_integrity.text import MOST_LISTED, as_decimal

@@ -6,11 +6,11 @@ partition would have both.
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.backlog.draft import Draft, by_layout
 from ordeq_integrity.backlog.encoding import FILE, encoding_of
@@ -24,11 +24,11 @@ from ordeq_integrity.measure.frame import Frame
 from ordeq_integrity.measure.match import Match, flag_all
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.together import grouped_by
+from ordeq_integrity.records import replace
 from ordeq_integrity.text import grouped
 
 
-@dataclass(frozen=True)
-class Hold:
+class Hold(Struct, frozen=True):
     """Rows that must not be replayed yet, because owed rows of another table refer to them."""
 
     columns: Sequence[str]
@@ -36,8 +36,7 @@ class Hold:
     referring_table: str
 
 
-@dataclass(frozen=True)
-class _Conditions:
+class _Conditions(Struct, frozen=True):
     """Stored rows, with the conditions that a row must meet to be replayed."""
 
     source: Source

@@ -1,7 +1,6 @@
 """Stops a rerun that would make owed rows vanish, because it has loaded other data or only a part of it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NoReturn
 
 import narwhals.stable.v2 as nw
@@ -15,6 +14,7 @@ from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import INTERNAL, ROW, Frame
 from ordeq_integrity.measure.source import Source
+from ordeq_integrity.records import replace
 from ordeq_integrity.text import command_line, counted, shown
 
 _SAMPLE_SIZE = 1_000

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 
@@ -19,6 +18,7 @@ from ordeq_integrity.measure.findings import Findings
 from ordeq_integrity.measure.match import Match
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.together import Measured, measure
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.fields import OwedItem
 from ordeq_integrity.result.verdict import Debt
 from ordeq_integrity.store.key_writer import OwedKeys

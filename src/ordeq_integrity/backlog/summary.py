@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal, localcontext
+
+from msgspec import Struct
 
 from ordeq_integrity.backlog.ledger import Cause, Entry, TableLedger
 from ordeq_integrity.identity.partition import Partition, series_of
@@ -14,8 +15,7 @@ from ordeq_integrity.store.partition_record import PartitionRecord, newest_saves
 from ordeq_integrity.text import MOST_LISTED, qualified_name
 
 
-@dataclass(frozen=True, kw_only=True)
-class Owed:
+class Owed(Struct, frozen=True, kw_only=True):
     """What one check owes for one partition."""
 
     name: str

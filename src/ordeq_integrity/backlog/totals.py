@@ -3,11 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import Literal
+
+from msgspec import Struct
 
 from ordeq_integrity.backlog.ledger import Entry, Ledger
 from ordeq_integrity.backlog.ledger_file import read_ledger
@@ -15,6 +17,7 @@ from ordeq_integrity.backlog.problems import Advisor, Problem
 from ordeq_integrity.backlog.summary import Owed, added_up, counted_once
 from ordeq_integrity.errors import DeclarationError, ignoring_errors
 from ordeq_integrity.identity.partition import Partition, days_between, missing_days, series_of, time_of
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.run import CountedRows, StoredOrphans
 from ordeq_integrity.store.folder import OutputDir, ResultsFolder
 from ordeq_integrity.store.partition_record import Failure, LossKind, PartitionRecord, undelivered_rows
@@ -75,8 +78,7 @@ class PartitionStatus:
         return self.failure is not None and not self.failure.follows_good_run
 
 
-@dataclass(frozen=True)
-class Account:
+class Account(Struct, frozen=True):
     # Oldest first. Empty if no pipeline has run.
     statuses: list[PartitionStatus]
     # The partitions to run again, in the right order.

@@ -6,7 +6,6 @@ the run has succeeded. If the process dies at any point, the ledger contains onl
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 
 from ordeq_integrity.backlog import ledger_file
@@ -26,6 +25,7 @@ from ordeq_integrity.identity.partition import Partition, series_of
 from ordeq_integrity.identity.table_id import TableId
 from ordeq_integrity.measure.source import Check
 from ordeq_integrity.measure.together import grouped_by
+from ordeq_integrity.records import replace
 from ordeq_integrity.store.files import Lease, LeaseTakenError
 from ordeq_integrity.store.folder import BACKLOG, digest
 from ordeq_integrity.store.recorder import Recorder

@@ -1,7 +1,6 @@
 """Checks one foreign key between files, for `check CHILD PARENT`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from ordeq_integrity.files import is_url, table_name
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.check_ios import load_source, load_with_files, origin_of
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.folder import ResultsFolder

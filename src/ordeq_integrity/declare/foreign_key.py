@@ -3,7 +3,7 @@
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, MISSING, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias, TypeVar, cast, get_args
@@ -14,6 +14,7 @@ from ordeq_integrity.declare.rule import Rule
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.ordeq_private import name_of
 from ordeq_integrity.identity.stored_table import StoredTable
+from ordeq_integrity.records import replace
 
 if TYPE_CHECKING:
     from ordeq_integrity.result import Result

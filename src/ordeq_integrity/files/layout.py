@@ -6,12 +6,12 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, islice
 from statistics import median_high, median_low
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.files.content import UnreadableError
 
@@ -37,8 +37,7 @@ _spec.loader.exec_module(parser)
 parser.field_size_limit(1 << 28)
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(Struct, frozen=True):
     separator: str
     has_quotes: bool
     is_spaced: bool = False  # A space follows every separator.
@@ -50,15 +49,13 @@ class Dialect:
         )
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     dialect: Dialect
     names: list[str]
     lines_above_rows: int
 
 
-@dataclass(frozen=True)
-class _Reading:
+class _Reading(Struct, frozen=True):
     """The first lines, as one separator splits them."""
 
     dialect: Dialect

@@ -7,7 +7,6 @@ import sqlite3
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache, cached_property
 from importlib.util import find_spec
@@ -15,12 +14,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
+from msgspec import Struct
 from ordeq import Input, Output
 
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.identity import ordeq_private
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.table_id import short_hash
+from ordeq_integrity.records import replace
 
 # A table's name with its qualifiers, in lower case: ("sales", "orders").
 TableName = tuple[str, ...]
@@ -153,8 +154,7 @@ def _in_duckdb(connection: Any, name: TableName) -> tuple[str, TableName]:
     return normal_address(files[database] or IN_MEMORY), (*(qualifiers or [schema]), *name[-1:])
 
 
-@dataclass(frozen=True)
-class TableLocation:
+class TableLocation(Struct, frozen=True, dict=True):
     # A normal address: a file, folder, pattern or database. `UNKNOWN` if the IO names only a table.
     store: str
     # The table or sheet in the store. Empty for the whole store.

@@ -4,10 +4,11 @@ import calendar
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property, lru_cache
 from typing import Literal
+
+from msgspec import Struct
 
 # What stands for the time in the name of a series, such as `*/nl`.
 _ANY_TIME = "*"
@@ -48,8 +49,7 @@ _SPELLINGS = (
 )
 
 
-@dataclass(frozen=True)
-class _Time:
+class _Time(Struct, frozen=True, dict=True):
     # Where it is in the name.
     span: tuple[int, int]
     period: Literal["day", "week", "month", "quarter"]

@@ -6,7 +6,6 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -19,6 +18,7 @@ from ordeq_integrity.identity.locations import IN_MEMORY, TableLocation, wrapped
 from ordeq_integrity.identity.ordeq_private import AnyIO, load_options_of, save_options_of
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import SaveMode, TableId, short_hash
+from ordeq_integrity.records import replace
 
 if TYPE_CHECKING:
     from ordeq_integrity.files.file_set import FileSet

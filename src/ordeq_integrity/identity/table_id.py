@@ -1,9 +1,10 @@
 """The stored identity of a table or an output. It needs no Ordeq, so commands can read it quickly."""
 
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from hashlib import sha256
 from typing import Literal
+
+from msgspec import Struct
 
 from ordeq_integrity.identity.partition import Partition
 
@@ -16,8 +17,7 @@ def short_hash(text: str) -> str:
     return sha256(text.encode(errors="replace")).hexdigest()[:12]
 
 
-@dataclass(frozen=True)
-class NodeId:
+class NodeId(Struct, frozen=True):
     """The node that saves an output, or that first reads a table."""
 
     # Its variable as `module:name`, or else its function.
@@ -32,8 +32,7 @@ class NodeId:
         return f"function {self.name}{position} {self.built_with}" if self.built_with else f"node {self.name}{position}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class TableId:
+class TableId(Struct, frozen=True, kw_only=True):
     """A table is the place where it is stored. Its variable and node identify it only if it has no location."""
 
     location: str | None = None

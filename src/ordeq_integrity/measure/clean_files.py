@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.declare.rule import Rule, Sql
@@ -36,8 +36,7 @@ _FUNCTIONS = {
 _CLOCK = re.compile(r"(?i)\b(now|today|current_\w+|localtime\w*)\b")
 
 
-@dataclass(frozen=True, eq=False)
-class ChildFiles:
+class ChildFiles(Struct, frozen=True, eq=False):
     """The files whose rows, in order, are exactly those of `frame`."""
 
     frame: pl.LazyFrame
@@ -57,8 +56,7 @@ class CleanFile(NamedTuple):
     measure: int | float | Decimal
 
 
-@dataclass(frozen=True)
-class CleanRows:
+class CleanRows(Struct, frozen=True):
     # By path. Empty if the rows are all those that an output has stored.
     files: Mapping[str, CleanFile]
     # For each parent, the keys against which these rows were clean.

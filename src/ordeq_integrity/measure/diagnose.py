@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import or_
 from typing import Any
 
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.measure.key_counts import ROWS, KeyCounts
@@ -67,8 +67,7 @@ def holds_text(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
 
 
-@dataclass(frozen=True)
-class KeyCause:
+class KeyCause(Struct, frozen=True):
     # The key's position in the sample.
     index: int
     # What to do about it, which is the same for all keys with this cause.

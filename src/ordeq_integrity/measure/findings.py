@@ -1,13 +1,13 @@
 """What measuring one check found in the child and its parents: counts and rows, with no verdict."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.errors import ignoring_errors, reading_table
 from ordeq_integrity.measure import tables
@@ -29,14 +29,13 @@ CHILD_COUNT = "_child_count"
 _MOST_DUPLICATES_COMPARED = 1_000
 
 
-@dataclass(frozen=True)
-class ParentFindings:
+class ParentFindings(Struct, frozen=True):
     """The counts are summed over a check's parents."""
 
     counts: Mapping[str, int]
     sample: Sequence[Key] = ()
     # The offending rows, by the parent's position in the check's list.
-    rows: Mapping[int, Any] = field(default_factory=dict)
+    rows: Mapping[int, Any] = {}
     hints: Sequence[str] = ()
 
 
@@ -190,16 +189,14 @@ def _child_counts(match: Match, parent: Parent, children: Frame) -> Frame:
     return joined.select(*parent.written, nw.col(CHILD_COUNT).fill_null(0))
 
 
-@dataclass(frozen=True)
-class Share:
+class Share(Struct, frozen=True):
     """How many rows are repaired or pending (`taken`), out of those that need a parent."""
 
     taken: int
     needing_parent: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class Findings:
+class Findings(Struct, frozen=True, kw_only=True):
     rows: int
     rows_scanned: int
     nulls: int
@@ -221,7 +218,7 @@ class Findings:
     # By the `repr` of a key's tuple, because some keys are not hashable.
     key_hints: Mapping[str, str]
     # As the child's kind of table, with `_row` and `_reason`.
-    orphans: Any = field(repr=False)
+    orphans: Any
     # With `known=`: every orphan key, in the form of that file.
     acceptable: Any
     # The sum of `measure` over the orphans, and over all rows. Both are None if there is no sum.
@@ -232,8 +229,8 @@ class Findings:
     joint_share: Share | None = None
     seconds: float = 0.0
     # For repairs: the match, and its orphans with their REASON.
-    match: Match = field(repr=False)
-    explained: Frame = field(repr=False)
+    match: Match
+    explained: Frame
 
 
 def findings_of(match: Match, scan: Scan, scans: Mapping[Match, Scan]) -> Findings:

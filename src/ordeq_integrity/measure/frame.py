@@ -6,12 +6,12 @@ Two keys are cast to a common type. A value that it cannot hold exactly becomes 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 Frame: TypeAlias = nw.LazyFrame[Any]
 
@@ -91,8 +91,7 @@ def with_uuids_as_text(keys: pl.DataFrame) -> pl.DataFrame:
     return keys.with_columns(uuid_text(each).alias(each.name) for each in binary)
 
 
-@dataclass(frozen=True)
-class Conversion:
+class Conversion(Struct, frozen=True):
     source: Any
     target: Any
     # One of the two columns holds only nulls. Nothing can match, so the types do not matter.

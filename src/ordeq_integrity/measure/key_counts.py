@@ -1,11 +1,11 @@
 """Counts rows by key, in bounded memory for any number of distinct keys."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import INTERNAL, Frame, collect, wrap
@@ -17,8 +17,7 @@ MOST_KEYS_GROUPED = 2_000_000
 _FEWEST_SORTED = 200_000
 
 
-@dataclass(frozen=True)
-class KeyCounts:
+class KeyCounts(Struct, frozen=True):
     distinct: int
     # Up to MOST_KEYS_KEPT keys with their ROWS, commonest first.
     commonest: pl.DataFrame

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.declare.rule import Rule
 from ordeq_integrity.errors import DeclarationError, reading_table
@@ -31,14 +31,14 @@ from ordeq_integrity.measure.lookup.in_memory import MemoryLookup
 from ordeq_integrity.measure.polars_unstable import collect_every_column
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.tables import adapter_of
+from ordeq_integrity.records import replace
 
 MOST_KEYS_MOVED = 5_000_000
 # A parent on another engine with at most this many keys is fetched, even if the child has fewer.
 _FEW_KEYS = 100_000
 
 
-@dataclass(frozen=True, eq=False)
-class ChildKey:
+class ChildKey(Struct, frozen=True, eq=False):
     source: Source
     # The rows that `where` selects.
     rows: Frame
@@ -95,8 +95,7 @@ def child_key(rule: Rule, source: Source) -> ChildKey:
     return ChildKey(source, rows, columns, labels, types, next(iter(lists), None), time, exact)
 
 
-@dataclass(frozen=True, eq=False)
-class Parent:
+class Parent(Struct, frozen=True, eq=False, dict=True):
     source: Source
     # The rows that count as parents, their key columns, and the user's names for those columns.
     rows: Frame

@@ -1,9 +1,8 @@
 """Marks the orphans whose key has been accepted. Keys are compared as text, as the `known=` file holds them."""
 
-from dataclasses import dataclass
-
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure import tables
@@ -19,8 +18,7 @@ _MOST, _IS_LISTED, _IS_AMONG = "most", "is_listed", "is_among"
 _MOST_NEW_ROWS_REMEMBERED = 1_000_000
 
 
-@dataclass(frozen=True)
-class KnownKeys:
+class KnownKeys(Struct, frozen=True):
     # The key's columns as text, then the maximum number of rows. A null maximum means no limit.
     limits: pl.DataFrame
     # The orphans of other partitions, as `orphan_rows` gives them.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial, reduce
 from operator import and_, or_
@@ -11,6 +10,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.declare.rule import Part, Rule
 from ordeq_integrity.measure import tables, times
@@ -19,6 +19,7 @@ from ordeq_integrity.measure.key_sides import ChildKey, Parent
 from ordeq_integrity.measure.lookup.by_join import Lookup
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.tables import adapter_of, as_compared
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.fields import NO_SUCH_KEY, NOT_VALID, NULL_KEY, PENDING, SET_ASIDE
 
 REASON = "reason"
@@ -29,8 +30,7 @@ _AT, _IDENTITY = "at", "identity"
 _ReferenceTest = Callable[[Frame, Frame], tuple[Frame, nw.Expr]]
 
 
-@dataclass(frozen=True)
-class Scan:
+class Scan(Struct, frozen=True):
     rows: int
     # None if every null key is an orphan. Null keys are then counted among the orphans.
     nulls: int | None
@@ -47,8 +47,7 @@ class Scan:
     where_nulls: int = 0
 
 
-@dataclass(frozen=True)
-class Executor:
+class Executor(Struct, frozen=True):
     """How a check runs: in Polars, or in the child's own engine."""
 
     is_local: bool
@@ -58,8 +57,7 @@ class Executor:
     scan: Callable[[Sequence[Match]], list[Scan]]
 
 
-@dataclass(frozen=True, eq=False)
-class Match:
+class Match(Struct, frozen=True, eq=False):
     """A check, bound to the columns and types of its tables."""
 
     check: Check

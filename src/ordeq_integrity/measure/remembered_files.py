@@ -6,12 +6,12 @@ file that has an orphan, so a result that depends on the time or on accepted key
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from decimal import MAX_PREC, localcontext
 from itertools import accumulate
 from typing import Any
 
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.measure import tables
@@ -28,6 +28,7 @@ from ordeq_integrity.measure.frame import ROW, Frame, wrap
 from ordeq_integrity.measure.match import Match, Scan, scan_child, with_null_where
 from ordeq_integrity.measure.polars_unstable import for_each_batch, pinned_schema
 from ordeq_integrity.measure.source import Source
+from ordeq_integrity.records import replace
 
 # Storing more parent keys than this saves time only if a later run can skip more rows than that.
 _FEW_KEYS = 100_000
@@ -35,8 +36,7 @@ _FEW_KEYS = 100_000
 _FEW_ROWS = 1_000_000
 
 
-@dataclass(frozen=True)
-class _Recalled:
+class _Recalled(Struct, frozen=True):
     """What one check's cache holds before the scan."""
 
     cache: CleanFilesCache

@@ -1,7 +1,6 @@
 """Builds the tables that nodes receive after a quarantine, or with an unknown member."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -12,6 +11,7 @@ from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import ROW, Frame, is_text, is_whole, safe_name, wrap
 from ordeq_integrity.measure.match import Match, Scan, flag_all
 from ordeq_integrity.measure.source import Source, has_values
+from ordeq_integrity.records import replace
 from ordeq_integrity.text import shown
 
 

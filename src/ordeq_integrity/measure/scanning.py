@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import partial, reduce
 from itertools import compress
 from operator import or_
@@ -26,6 +25,7 @@ from ordeq_integrity.measure.polars_unstable import (
 )
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.tables import adapter_of
+from ordeq_integrity.records import replace
 
 # If this many rows are out of range, the shared query for several keys stops, and each key gets its own query.
 _MOST_SUSPECTS = 2_000

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.declare.rule import Part, Rule, labels
@@ -31,8 +31,7 @@ _MOST_COLUMNS_LISTED = 30
 _SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas"}
 
 
-@dataclass(frozen=True, eq=False)
-class Source:
+class Source(Struct, frozen=True, eq=False, dict=True):
     name: str
     native: Any
     # True if `Table` read it. Its rows are then well formed, and its column names match in any letter case.
@@ -181,8 +180,7 @@ def has_values(frame: Frame, values: Mapping[int, Any]) -> nw.Expr:
     return nw.all_horizontal(*same, ignore_nulls=False).fill_null(False)
 
 
-@dataclass(frozen=True, eq=False)
-class Check:
+class Check(Struct, frozen=True, eq=False):
     """A rule with its tables."""
 
     rule: Rule

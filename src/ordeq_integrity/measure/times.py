@@ -1,16 +1,17 @@
 """Time columns: `at`, the bounds of `valid_between`, and the age of an orphan."""
 
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.declare.rule import Rule
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.frame import Frame, is_null, wrap
+from ordeq_integrity.records import replace
 from ordeq_integrity.text import shown
 
 # Clocks differ, so a time slightly in the future gets grace. A time further ahead would get it for too long.
@@ -19,8 +20,7 @@ _REST_OF_DAY = timedelta(days=1, microseconds=-1)
 _ZONE = r"[T ].*(?:Z|[+-]\d\d(?::?\d\d)?)$"
 
 
-@dataclass(frozen=True)
-class TimeColumn:
+class TimeColumn(Struct, frozen=True):
     name: str
     # None for a column that holds only nulls, whose type does not matter.
     dtype: Any | None

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from time import perf_counter
 from typing import Any, TypeVar
 
+import msgspec
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.errors import Faults, ignoring_errors, reading_table
 from ordeq_integrity.measure import remembered_files, repair, tables
@@ -19,6 +20,7 @@ from ordeq_integrity.measure.match import Match, Scan, flag_all, scan_child
 from ordeq_integrity.measure.scanning import bind
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.tables import adapter_of
+from ordeq_integrity.records import replace
 
 # Each check adds columns to the frame of a pass, and Polars' planning time is quadratic in their number.
 _MOST_CHECKS_IN_A_PASS = 32
@@ -30,12 +32,11 @@ _ROUNDS_BEFORE_SHORTCUT = 2
 _LOST = "lost"
 
 
-@dataclass(frozen=True)
-class Measured:
+class Measured(Struct, frozen=True):
     """Each check has either findings, or the error that prevented them."""
 
-    findings: dict[Check, Findings] = field(default_factory=dict)
-    faults: Faults[Check] = field(default_factory=Faults)
+    findings: dict[Check, Findings] = {}
+    faults: Faults[Check] = msgspec.field(default_factory=Faults)
 
 
 def measure(checks: Sequence[Check]) -> Measured:

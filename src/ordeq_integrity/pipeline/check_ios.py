@@ -6,13 +6,14 @@ import typing
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+from msgspec import Struct
 from ordeq import Input, Output
 
 from ordeq_integrity.errors import DeclarationError, ignoring_errors, reading_table
@@ -22,6 +23,7 @@ from ordeq_integrity.measure.clean_files import ChildFiles
 from ordeq_integrity.measure.polars_unstable import pinned_schema
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.tables import Adapter, adapter_of, find_adapter, without_wide_integers
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.fields import Location, as_json
 from ordeq_integrity.store.folder import ResultsFolder, rows_file
 from ordeq_integrity.store.parent_keys import StoredShapes
@@ -140,8 +142,7 @@ class OrphansCSV(Output[Any]):
         return "OrphansCSV()"
 
 
-@dataclass(frozen=True)
-class OwnOutput:
+class OwnOutput(Struct, frozen=True):
     """The output that the user gave as `orphans=`."""
 
     io: Output[Any]

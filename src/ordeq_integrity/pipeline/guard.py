@@ -4,10 +4,10 @@ import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from msgspec import Struct
 from ordeq import Input
 
 from ordeq_integrity.errors import (
@@ -33,6 +33,7 @@ from ordeq_integrity.pipeline.safeguards.changed_tables import ChangedTables
 from ordeq_integrity.pipeline.safeguards.repeated_appends import RepeatedAppends
 from ordeq_integrity.pipeline.safeguards.stored_children import Restrictions, StoredChildren, earlier_rows
 from ordeq_integrity.present.message import describe_all, describe_overwritten, describe_stop
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.result.message import describe
 from ordeq_integrity.result.run import Ending, Run
@@ -46,8 +47,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("ordeq_integrity")
 
 
-@dataclass(frozen=True)
-class RunSettings:
+class RunSettings(Struct, frozen=True):
     folder: ResultsFolder
     history: bool
     partition: Partition | None
@@ -66,8 +66,7 @@ class RunSettings:
             alert(run, self.pipeline, folder)
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     """Everything that is decided before a run starts."""
 
     selection: Selection

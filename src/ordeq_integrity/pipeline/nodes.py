@@ -5,10 +5,10 @@ Each node takes the run's `Guard` from the node before it and returns it, which 
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial, update_wrapper
 from typing import Any, Literal
 
+from msgspec import Struct
 from ordeq import IO, Input, Node
 
 from ordeq_integrity.identity.ordeq_private import AnyIO, AnyNode, name_of, set_name
@@ -23,8 +23,7 @@ MODULE = "ordeq_integrity"
 _NOT_GATED = (MODULE,)
 
 
-@dataclass(frozen=True)
-class NodeRole:
+class NodeRole(Struct, frozen=True):
     """Which of the user's nodes a generated node represents, for hooks and for the record of a crash."""
 
     name: str

@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from ordeq_integrity.pipeline.planning.graph import Step
 from ordeq_integrity.pipeline.planning.selection import Selection
 from ordeq_integrity.pipeline.planning.tables import CheckedTable, PlannedCheck
 from ordeq_integrity.pipeline.planning.user_modules import Variable
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.run import RunOutput
 from ordeq_integrity.store.legacy.ledger import output_names_of_version_1
 

@@ -6,12 +6,12 @@ import pkgutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 import ordeq
+from msgspec import Struct, structs
 from ordeq import NodeHook, Output, RunHook
 
 from ordeq_integrity.declare.foreign_key import ForeignKey, module_name
@@ -24,6 +24,7 @@ from ordeq_integrity.pipeline.nodes import MODULE, GuardedGraph, NodeRole
 from ordeq_integrity.pipeline.planning.selection import select
 from ordeq_integrity.pipeline.planning.tables import CheckedTable, PlannedCheck
 from ordeq_integrity.pipeline.planning.user_modules import stored_foreign_keys
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.files import replacing
@@ -129,8 +130,7 @@ def plan(
     return GuardedGraph(planned, start, ending="node").nodes
 
 
-@dataclass(frozen=True, kw_only=True)
-class Launch:
+class Launch(Struct, frozen=True, kw_only=True):
     """The options of `ordeq-integrity run`, for each run in the program that it starts.
 
     Options travel in an environment variable and results in a folder, so this also works for subprocesses.
@@ -150,7 +150,7 @@ class Launch:
         return cls(**json.loads(setting)) if (setting := os.environ.get(LAUNCH_SETTING)) else None
 
     def as_setting(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(structs.asdict(self))
 
     def report(self, run: Run) -> None:
         with replacing(Path(self.reports, f"{run.id}.json")) as partial:

@@ -1,11 +1,12 @@
 """The result of one check, and its text: a full message, one line, or a card for a notebook."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from html import escape
 from typing import Self
 from unicodedata import category
 
 from ordeq_integrity.errors import DeclarationError, IntegrityError
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.fields import Child, ResultFields
 from ordeq_integrity.result.message import describe, details, orphan_amount
 from ordeq_integrity.text import cause_of, counted, printable

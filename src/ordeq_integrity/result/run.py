@@ -2,15 +2,17 @@
 
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Literal, Self
 
 import msgspec
+from msgspec import Struct
 
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import SaveMode, TableId
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.fields import validated_fields
 from ordeq_integrity.text import as_decimal
@@ -37,8 +39,7 @@ def time_of_run(run_id: str) -> datetime:
     return datetime.strptime(run_id.partition("-")[0], _TIME_IN_ID).replace(tzinfo=UTC)
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunOutput:
+class RunOutput(Struct, frozen=True, kw_only=True):
     """An output of a run, or a node that saves no IO and so must write by itself."""
 
     table: TableId
@@ -66,14 +67,13 @@ class RunOutput:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class CountedRows:
+class CountedRows(Struct, frozen=True, kw_only=True):
     """Some rows of a check's child, and the sum of each `measure` column over them."""
 
     # As `module:name`.
     check: str
     rows: int
-    sums: dict[str, Decimal | None] = field(default_factory=dict)
+    sums: dict[str, Decimal | None] = {}
 
     @classmethod
     def of(cls, result: Result, rows: int, total: float | Decimal | None, **more: Any) -> Self:
@@ -81,8 +81,7 @@ class CountedRows:
         return cls(check=result.qualified_name, rows=rows, sums=sums, **more)
 
 
-@dataclass(frozen=True, kw_only=True)
-class StoredOrphans(CountedRows):
+class StoredOrphans(CountedRows, frozen=True, kw_only=True):
     """What a check of all the rows in a stored table found. That may be no orphans."""
 
     relationship: str

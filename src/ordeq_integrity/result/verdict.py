@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from ordeq_integrity.declare.rule import Rule
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.fields import KNOWN, PENDING, SAMPLE_SIZE, Key, OwedItem, Status
 from ordeq_integrity.text import counted
@@ -21,8 +23,7 @@ if TYPE_CHECKING:
 FEW_ROWS = 10
 
 
-@dataclass(frozen=True)
-class Debt:
+class Debt(Struct, frozen=True):
     """A check's backlog."""
 
     partitions: list[OwedItem]

@@ -3,13 +3,15 @@
 import json
 import re
 import sqlite3
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.pipeline.planning.user_modules import Catalog
+from ordeq_integrity.records import replace
 from ordeq_integrity.server.errors import ApiError, invalid
 from ordeq_integrity.store.database import reading, writing
 from ordeq_integrity.store.folder import KEYS, KINDS_OF_ROWS, ResultsFolder, check_file, in_run, timestamp
@@ -198,7 +200,9 @@ class Asset:
 @lru_cache(maxsize=1000)
 def _check_as_json(check: _AssetCheck, latest_result: str | None, asset_id: str) -> str:
     definition = (
-        vars(check.stored.definition) if check.stored else _definition_from_result(json.loads(latest_result or "{}"))
+        structs.asdict(check.stored.definition)
+        if check.stored
+        else _definition_from_result(json.loads(latest_result or "{}"))
     )
     state = {
         "id": public_id(check.number),
@@ -221,4 +225,4 @@ def _definition_from_result(result: dict[str, Any]) -> dict[str, Any]:
         parent_column_name=",".join(result["parent_on"]),
         **{name: result[name] for name in ("name", "description", *Definition.OPTIONS) if name in result},
     )
-    return vars(definition) | {"capture_interval": "pipeline"}
+    return structs.asdict(definition) | {"capture_interval": "pipeline"}

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from threading import Event, Thread
 
@@ -13,6 +12,7 @@ from ordeq_integrity.evaluate import evaluate_alone
 from ordeq_integrity.measure.source import Check
 from ordeq_integrity.pipeline.check_ios import load_source
 from ordeq_integrity.pipeline.planning.user_modules import Catalog
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.server.asset import Asset

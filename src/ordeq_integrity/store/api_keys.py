@@ -2,10 +2,12 @@
 
 import hashlib
 import secrets
-from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from msgspec import Struct, structs
+
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.records import replace
 from ordeq_integrity.store.folder import API_KEYS, ResultsFolder, StateFile, timestamp
 from ordeq_integrity.store.legacy.upgrade import read_state, upgrade
 
@@ -16,8 +18,7 @@ ADMIN_KEY_SETTING = "ORDEQ_INTEGRITY_API_KEY"
 _PREFIX = "aa_live_"
 
 
-@dataclass(frozen=True, kw_only=True)
-class _ApiKey:
+class _ApiKey(Struct, frozen=True, kw_only=True):
     id: str
     hash: str
     name: str
@@ -26,8 +27,7 @@ class _ApiKey:
     revoked_at: str | None
 
 
-@dataclass(frozen=True)
-class _ApiKeys:
+class _ApiKeys(Struct, frozen=True):
     # By id, oldest first.
     keys: dict[str, _ApiKey]
 
@@ -48,7 +48,9 @@ def create_key(folder: ResultsFolder, name: str, scope: KeyScope) -> tuple[str, 
 
 
 def list_keys(folder: ResultsFolder) -> list[dict[str, Any]]:
-    return [{name: value for name, value in vars(key).items() if name != "hash"} for key in _read(folder).values()]
+    return [
+        {name: value for name, value in structs.asdict(key).items() if name != "hash"} for key in _read(folder).values()
+    ]
 
 
 def revoke_key(folder: ResultsFolder, key_id: str) -> None:

@@ -15,12 +15,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count
 from typing import Any
 
 import obstore
+from msgspec import Struct
 from obstore.exceptions import AlreadyExistsError, BaseError, NotModifiedError, PreconditionError
 
 from ordeq_integrity.errors import StoreError
@@ -42,8 +42,7 @@ DEAD_AFTER_SECONDS = 60.0
 _JITTER = random.SystemRandom()
 
 
-@dataclass(frozen=True)
-class ObjectVersion:
+class ObjectVersion(Struct, frozen=True):
     """An object as it was read or written."""
 
     content: bytes

@@ -9,10 +9,13 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
+from msgspec import Struct, structs
+
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.fields import Status
 from ordeq_integrity.result.run import run_id_at
@@ -63,15 +66,14 @@ class HistoryError(OSError):
     """The history cannot be read or written."""
 
 
-@dataclass
-class _CachedHistory:
+class _CachedHistory(Struct):
     """The history in memory, migrated and with new results merged in."""
 
     # The file's location and revision.
     source: object = None
     database: sqlite3.Connection | None = None
-    new_files: set[str] = field(default_factory=set)
-    lock: threading.RLock = field(default_factory=threading.RLock)
+    new_files: set[str] = msgspec.field(default_factory=set)
+    lock: threading.RLock = msgspec.field(default_factory=threading.RLock)
 
 
 # Holds the history that was read last, so that many reads need only one download.
@@ -193,8 +195,7 @@ def _migrate(database: sqlite3.Connection) -> None:
     database.execute(f"PRAGMA user_version = {VERSION}")
 
 
-@dataclass(frozen=True, kw_only=True)
-class _NewResult:
+class _NewResult(Struct, frozen=True, kw_only=True):
     name: str
     module: str
     catalog: str | None
@@ -205,8 +206,7 @@ class _NewResult:
     result: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class _Batch:
+class _Batch(Struct, frozen=True):
     entries: list[_NewResult]
 
 
@@ -273,7 +273,7 @@ def _check_id(database: sqlite3.Connection, entry: _NewResult) -> int:
     query = "SELECT id FROM checks WHERE name = :name AND coalesce(module, :module) = :module ORDER BY module IS NULL"
     insert = """INSERT INTO checks (id, name, created_at)
         SELECT coalesce(:number, max(coalesce(max(id), 0) + 1, :first)), :name, :now FROM checks RETURNING id"""
-    values = vars(entry) | {"first": _FIRST_NUMBER_IN_CODE, "now": timestamp(entry.checked_at)}
+    values = structs.asdict(entry) | {"first": _FIRST_NUMBER_IN_CODE, "now": timestamp(entry.checked_at)}
     return int((database.execute(query, values).fetchone() or database.execute(insert, values).fetchone())[0])
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from hashlib import sha256
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.files import bucket_url
@@ -172,8 +172,7 @@ def timestamp(time: datetime | None = None) -> str:
     return (time or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="microseconds")
 
 
-@dataclass(frozen=True)
-class StateFile(Generic[T]):
+class StateFile(Struct, Generic[T], frozen=True):
     """One such file. A damaged or newer file raises `DamagedFileError`, and is never overwritten."""
 
     folder: ResultsFolder

@@ -3,13 +3,15 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import partial
 from itertools import compress
 from typing import Any, Literal, NamedTuple, Self
 
+from msgspec import Struct
+
+from ordeq_integrity.records import replace
 from ordeq_integrity.store.files import concurrently
 from ordeq_integrity.store.folder import KEYS, ResultsFolder, StateFile, check_file
 from ordeq_integrity.store.legacy.state_files import upgraded_keys
@@ -27,8 +29,7 @@ _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=
 _Times = tuple[datetime, datetime, datetime | None, datetime | None]
 
 
-@dataclass(frozen=True)
-class KeyGroup:
+class KeyGroup(Struct, frozen=True):
     """Keys that have the same times. Each key is a JSON list."""
 
     first_seen: datetime
@@ -46,8 +47,7 @@ class KeyGroup:
         return self.resolved_at or self.gone_at
 
 
-@dataclass(frozen=True, kw_only=True)
-class KeyHistory:
+class KeyHistory(Struct, frozen=True, kw_only=True):
     """When each orphan key was first and last seen, and when it was resolved or gone."""
 
     # The check's `on` and `parent_on`. If these change, the history of its keys starts again.
@@ -104,8 +104,7 @@ class KeyRows(NamedTuple):
     listed_at: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class PartitionKeys:
+class PartitionKeys(Struct, frozen=True, kw_only=True):
     """The missing keys of one partition. They are stored as columns, because an object for each key is too slow."""
 
     partition: str | None
@@ -142,16 +141,15 @@ class PartitionKeys:
         return replace(self, **columns)  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True, kw_only=True)
-class KeyTable:
+class KeyTable(Struct, frozen=True, kw_only=True):
     name: str
     # Empty if the check has no module. None if that is not known: the table then goes to the first module that asks.
     module: str | None
     # None until a run with the history has evaluated the check.
     history: KeyHistory | None = None
     # The keys that the parent lacks, for the columns `on`.
-    on: list[str] = field(default_factory=list)
-    missing: list[PartitionKeys] = field(default_factory=list)
+    on: list[str] = []
+    missing: list[PartitionKeys] = []
     # It rises whenever missing keys are added. It is a time, so that it also rises if the file is deleted.
     revision: int = 0
 
@@ -202,8 +200,7 @@ class KeyTable:
         return replace(self, missing=missing, revision=revision)
 
 
-@dataclass(frozen=True)
-class _Tables:
+class _Tables(Struct, frozen=True):
     """The content of one file: the tables of the checks with one name, one for each module."""
 
     checks: list[KeyTable]

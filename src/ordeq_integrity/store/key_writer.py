@@ -5,16 +5,17 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.errors import ignoring_errors, on_error
 from ordeq_integrity.measure.key_counts import MOST_KEYS_KEPT, ROWS
 from ordeq_integrity.measure.missing_keys import encode_keys, keys_as_json, missing_today
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.fields import SAMPLE_SIZE, Key
 from ordeq_integrity.store.folder import ResultsFolder
@@ -36,8 +37,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("ordeq_integrity")
 
 
-@dataclass(frozen=True)
-class OwedKeys:
+class OwedKeys(Struct, frozen=True):
     """The missing keys of one partition's owed rows. They are sorted, so that an unchanged list is not written."""
 
     keys: pl.DataFrame

@@ -10,12 +10,12 @@ import json
 import zlib
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
 import msgspec
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.files.shapes import KnownFile, Shape
@@ -48,8 +48,7 @@ class StoredCleanFiles:
         self._background.submit(lambda: self._files.write(self._name, _encode(signature, clean)))
 
 
-@dataclass(frozen=True)
-class ParentKeys:
+class ParentKeys(Struct, frozen=True):
     """All parent keys that the stored rows of an output may refer to. The file is changed atomically."""
 
     folder: ResultsFolder

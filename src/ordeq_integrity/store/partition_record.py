@@ -1,14 +1,16 @@
 """What is known of each partition, and how a run changes that: for its own partition, and for others."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
 from hashlib import sha256
 from typing import Literal
 
+from msgspec import Struct
+
 from ordeq_integrity.identity.partition import Partition, position_of, series_of
 from ordeq_integrity.identity.table_id import TableId
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result, summary
 from ordeq_integrity.result.remedies import remedies
 from ordeq_integrity.result.run import CountedRows, Run, RunOutput, time_in_id
@@ -18,8 +20,7 @@ LossKind = Literal["let through", "accepted", "dropped", "not checked"]
 _LONGEST_ERROR = 1000
 
 
-@dataclass(frozen=True, kw_only=True)
-class Loss(CountedRows):
+class Loss(CountedRows, frozen=True, kw_only=True):
     """Rows that are not owed, but that the totals may lack."""
 
     kind: LossKind
@@ -31,8 +32,7 @@ class Loss(CountedRows):
     child_version: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Failure:
+class Failure(Struct, frozen=True, kw_only=True):
     """A run that left its partition's totals incomplete."""
 
     run_id: str
@@ -46,14 +46,14 @@ class Failure:
     outputs: list[TableId]
     checks: list[str]
     # The rows that each check counted in its child, and that the run did not deliver.
-    loaded: list[CountedRows] = field(default_factory=list)
+    loaded: list[CountedRows] = []
     # What the checks that stopped it found, and what to do about that, apart from adding missing keys.
-    findings: list[str] = field(default_factory=list)
-    remedies: list[str] = field(default_factory=list)
+    findings: list[str] = []
+    remedies: list[str] = []
     # True if a foreign key could not be checked.
     has_errors: bool = False
     # If it is stale: the outputs through which the late rows came, so that jobs that read each other come to an end.
-    upstream: list[TableId] = field(default_factory=list)
+    upstream: list[TableId] = []
     # True if this run or an earlier one may have appended the partition's rows.
     would_repeat_rows: bool = False
     # True if the same pipeline had run the partition successfully before.
@@ -72,21 +72,20 @@ class Failure:
         return self.ending in ("stopped", "crashed", "unfinished")
 
 
-@dataclass(frozen=True, kw_only=True)
-class PartitionRecord:
+class PartitionRecord(Struct, frozen=True, kw_only=True):
     # None stands for all runs that named no partition.
     name: Partition | None
     first_run: str
     # The failures that have not been cleared, oldest first.
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[Failure] = []
     # False until one of its runs has ended without being refused.
     has_run: bool = False
     # A hash of each pipeline that has run it successfully.
-    passed: list[str] = field(default_factory=list)
+    passed: list[str] = []
     # The outputs that its runs have begun to save, and those that they merge into or overwrite.
-    outputs: list[RunOutput] = field(default_factory=list)
+    outputs: list[RunOutput] = []
     # As of the last successful run of each check.
-    losses: list[Loss] = field(default_factory=list)
+    losses: list[Loss] = []
     # The children that had rows to check. None until a run has succeeded.
     checked_tables: list[str] | None = None
     # True if a successful run has evaluated a foreign key, even if its child had no rows.

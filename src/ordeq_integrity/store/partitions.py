@@ -1,11 +1,13 @@
 """The partitions that pipelines have run, their order within each series, and which of them have failed."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
+
+from msgspec import Struct
 
 from ordeq_integrity.identity.partition import Partition, series_of
 from ordeq_integrity.identity.table_id import TableId
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.store.files import Files
 from ordeq_integrity.store.folder import ResultsFolder
@@ -13,8 +15,7 @@ from ordeq_integrity.store.partition_record import Failure, Loss, PartitionRecor
 from ordeq_integrity.store.run_index import PartitionTable, RunIndex, read_index, update_index
 
 
-@dataclass(frozen=True)
-class PartitionOrder:
+class PartitionOrder(Struct, frozen=True, dict=True):
     """A run's partition among the others of its series, as they were when the run began."""
 
     own: PartitionRecord

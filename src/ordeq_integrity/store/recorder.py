@@ -7,7 +7,6 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,7 @@ from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.errors import DeclarationError, StoreError, ignoring_errors, on_error
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import TableId
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.result.run import CountedRows, Ending, Run, StoredOrphans
 from ordeq_integrity.store import database, run_files

@@ -5,9 +5,10 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
+
+from msgspec import Struct
 
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.result.run import RUN_ID, Run, run_id_at
@@ -32,8 +33,7 @@ _ADVICE = "run the checks again, or choose another run with --run or --partition
 logger = logging.getLogger("ordeq_integrity")
 
 
-@dataclass(frozen=True)
-class _LatestResults:
+class _LatestResults(Struct, frozen=True):
     results: list[dict[str, Any]]
 
 

@@ -7,12 +7,15 @@ of names. An entry in the index overrides the same partition's entry in a page.
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from functools import partial
 from hashlib import sha256
 from typing import Self
 
+import msgspec
+from msgspec import Struct
+
 from ordeq_integrity.identity.partition import Partition, masked, series_of
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.run import Run, StoredOrphans
 from ordeq_integrity.store.files import STATE, Files, concurrently
@@ -34,13 +37,11 @@ _PAGE_SIZE = 500
 RUN_INDEX = f"{STATE}/runs.json"
 
 
-@dataclass(frozen=True)
-class _PageContent:
+class _PageContent(Struct, frozen=True):
     partitions: list[PartitionRecord]
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Page:
+class _Page(Struct, frozen=True, kw_only=True):
     digest: str
     first_name: str
     last_name: str
@@ -66,15 +67,14 @@ class _Page:
         return decode(_PageContent, content, files.locate(self.file)).partitions
 
 
-@dataclass(frozen=True)
-class PartitionTable:
-    recent: list[PartitionRecord] = field(default_factory=list)
+class PartitionTable(Struct, frozen=True):
+    recent: list[PartitionRecord] = []
     # Sorted by name.
-    pages: list[_Page] = field(default_factory=list)
+    pages: list[_Page] = []
     # The pages that were replaced last. A run may still be reading them, so they are deleted at the next replacement.
-    replaced: list[_Page] = field(default_factory=list)
+    replaced: list[_Page] = []
     # For each series, the highest position of its partitions.
-    newest: dict[str, str] = field(default_factory=dict)
+    newest: dict[str, str] = {}
 
     def later_than(self, files: Files, partition: PartitionRecord) -> list[PartitionRecord]:
         """Return the later partitions of the same series. For the newest, no page is read."""
@@ -126,8 +126,7 @@ class PartitionTable:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class KnownCheck:
+class KnownCheck(Struct, frozen=True, kw_only=True):
     """What `status` must know about a check, after its runs have expired."""
 
     child: str
@@ -140,8 +139,7 @@ class KnownCheck:
         return cls(child=child, parents=parents, has_periods=result.has_periods)
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunIndex:
+class RunIndex(Struct, frozen=True, kw_only=True):
     # The run that began or ended last. The server's runs do not count.
     latest_run: str | None = None
     # No run in `runs/` is older, so a bucket need not be listed until this run expires.
@@ -151,14 +149,14 @@ class RunIndex:
     # Saves most runs the request for the stored checks.
     may_have_stored_checks: bool = False
     # The other checks need not read their files of missing keys.
-    checks_with_missing_keys: list[str] = field(default_factory=list)
+    checks_with_missing_keys: list[str] = []
     # By `module:name`, with a star in place of a partition's name.
-    checks: dict[str, KnownCheck] = field(default_factory=dict)
+    checks: dict[str, KnownCheck] = {}
     # The checks that have found orphans, for each series. Two shops may run one check on different tables.
-    checks_in_series: dict[str, KnownCheck] = field(default_factory=dict)
+    checks_in_series: dict[str, KnownCheck] = {}
     # The last finding of each check whose stored table has orphans.
-    stored_orphans: list[StoredOrphans] = field(default_factory=list)
-    partitions: PartitionTable = field(default_factory=PartitionTable)
+    stored_orphans: list[StoredOrphans] = []
+    partitions: PartitionTable = msgspec.field(default_factory=PartitionTable)
 
     def check_named(self, name: str, partition: Partition | None) -> KnownCheck | None:
         return self.checks.get(name) or self.checks.get(masked(name, partition))

@@ -1,17 +1,18 @@
 """Writes a check's rows as CSV that is safe to open in a spreadsheet, and reads them back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.errors import DeclarationError, StoreError, on_error
 from ordeq_integrity.files import is_table_file
 from ordeq_integrity.measure.frame import safe_name, wrap
 from ordeq_integrity.measure.key_counts import ROWS, count_keys
 from ordeq_integrity.measure.tables import adapter_of
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.fields import Key, Location
 from ordeq_integrity.store.folder import KINDS_OF_ROWS, ResultsFolder, in_run
@@ -23,8 +24,7 @@ _DIGITS = {"ms": 3, "us": 6, "ns": 9}
 _PLAIN_NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
 
 
-@dataclass(frozen=True)
-class SavedRows:
+class SavedRows(Struct, frozen=True):
     path: Location
     frame: pl.LazyFrame
     # The key's columns. Empty if the key is an expression.

@@ -1,11 +1,13 @@
 """Checks that were created through the HTTP API. They are stored in the results folder, not in code."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
+from msgspec import Struct
+
 from ordeq_integrity.declare.rule import DuplicateParents, Nulls
+from ordeq_integrity.records import replace
 from ordeq_integrity.store.folder import STORED_CHECKS, STORED_CHECKS_MARKER, DamagedFileError, ResultsFolder, StateFile
 from ordeq_integrity.store.legacy.upgrade import read_state, upgrade
 from ordeq_integrity.store.run_index import update_index
@@ -13,8 +15,7 @@ from ordeq_integrity.store.run_index import update_index
 Interval = Literal["hourly", "daily", "weekly"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Definition:
+class Definition(Struct, frozen=True, kw_only=True):
     # These options are passed to the rule unchanged.
     OPTIONS = (
         *("max_orphan_count", "max_orphan_percent", "min_child_count", "max_child_count"),
@@ -45,8 +46,7 @@ class Definition:
         }
 
 
-@dataclass(frozen=True, kw_only=True)
-class StoredCheck:
+class StoredCheck(Struct, frozen=True, kw_only=True):
     number: int
     catalog: str
     definition: Definition
@@ -61,9 +61,8 @@ class StoredCheck:
         return public_id(self.number)
 
 
-@dataclass(frozen=True)
-class StoredChecks:
-    checks: list[StoredCheck] = field(default_factory=list)
+class StoredChecks(Struct, frozen=True):
+    checks: list[StoredCheck] = []
     # The number of a deleted check is never used again.
     last_number: int = 0
 

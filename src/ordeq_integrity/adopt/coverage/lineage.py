@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from operator import and_
 from typing import Any, Literal, TypeAlias
@@ -14,6 +14,7 @@ import narwhals as nw
 import polars as pl
 
 from ordeq_integrity.adopt.coverage.source import Site
+from ordeq_integrity.records import replace
 
 COMPARISONS = {"__eq__": "=", "__ne__": "<>", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
 _SQL = {method: f"{{}} {sign} {{}}" for method, sign in COMPARISONS.items()} | {"column": "{}", "is_in": "{} IN {}"}

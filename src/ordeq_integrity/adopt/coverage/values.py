@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ordeq_integrity.adopt.coverage.lineage import Condition, Either, Joined, Lineage, Named, Opaque, Projected, Ref
 from ordeq_integrity.adopt.coverage.source import FunctionAst, Site
+from ordeq_integrity.records import replace
 
 # Replaces the part of a string that is only known at run time. It is a valid SQL name.
 PLACEHOLDER = "__unknown__"

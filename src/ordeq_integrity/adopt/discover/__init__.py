@@ -6,7 +6,6 @@ duplicates. Filters become `where` and `parent_where`. A semi-join gets no key, 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -29,6 +28,7 @@ from ordeq_integrity.declare.foreign_key import Declared
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.files import is_url
 from ordeq_integrity.files.paths import tables_in
+from ordeq_integrity.records import replace
 from ordeq_integrity.text import needs_extra
 
 _REASON = "the pipeline joins on it"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, IntEnum
 from functools import cache, cached_property
 
@@ -11,6 +11,7 @@ import polars as pl
 from ordeq_integrity.adopt.discover.keys import DraftKey, LeftOut, Proposal, confirm, matched_share
 from ordeq_integrity.adopt.discover.tables import Candidate, LoadedTable
 from ordeq_integrity.adopt.plurals import is_plural, singulars, split_words
+from ordeq_integrity.records import replace
 
 Words = tuple[str, ...]
 

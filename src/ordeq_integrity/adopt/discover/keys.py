@@ -3,12 +3,13 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ordeq_integrity import check
 from ordeq_integrity.adopt.discover.tables import Candidate, LoadedTable, identifier, literal
 from ordeq_integrity.errors import DeclarationError
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.text import counted, grouped, percent, printable
 

@@ -1,6 +1,5 @@
 """Stored rows of Polars frames."""
 
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -9,6 +8,7 @@ from ordeq_integrity.backlog.encoding import Encoding
 from ordeq_integrity.measure.frame import Frame, wrap
 from ordeq_integrity.measure.tables import Adapter
 from ordeq_integrity.measure.tables.polars import PolarsAdapter
+from ordeq_integrity.records import replace
 
 
 class PolarsEncoding(Encoding):

@@ -6,12 +6,12 @@ The number of queries does not depend on the number of columns.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.measure.tables import Adapter, fetch
 
@@ -35,8 +35,7 @@ def changed_type(column: str, stored: Any, today: Any) -> SchemaMismatchError:
     return SchemaMismatchError(f"the column {column} was {stored}, and is now {today}")
 
 
-@dataclass(frozen=True)
-class Casts:
+class Casts(Struct, frozen=True):
     """Casts that change no value: the new types, by column."""
 
     types: Mapping[str, pl.DataType]
@@ -50,8 +49,7 @@ class Casts:
         )
 
 
-@dataclass(frozen=True)
-class TypeChanges:
+class TypeChanges(Struct, frozen=True, dict=True):
     """Both tables start with the user's columns, under the same safe names. `labels` are the user's names for them."""
 
     labels: Sequence[str]

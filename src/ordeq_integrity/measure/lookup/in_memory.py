@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.measure.frame import Frame
 from ordeq_integrity.measure.lookup.by_join import VALID_FROM, VALID_TO
@@ -26,8 +26,7 @@ _EARLIEST, _LATEST = -(2**63), 2**63 - 1
 _SAMPLE_SIZE = 10_000
 
 
-@dataclass(frozen=True)
-class Membership:
+class Membership(Struct, frozen=True):
     # True for a key that is null or not in the parent. It never gives null.
     lacks: KeyTest
     known_unique: bool = False

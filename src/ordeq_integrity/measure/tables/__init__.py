@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import narwhals.stable.v2 as nw
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.declare.rule import Sql
 from ordeq_integrity.errors import DeclarationError
@@ -19,8 +19,7 @@ from ordeq_integrity.measure.lookup.by_join import JoinLookup, Lookup
 Replacements: TypeAlias = Mapping[str, Mapping[int, Any]]
 
 
-@dataclass(frozen=True)
-class Traits:
+class Traits(Struct, frozen=True):
     name: str
     # True if its checks run in Polars, false if they run in its own engine.
     is_local: bool = False

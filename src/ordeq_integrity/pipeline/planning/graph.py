@@ -5,13 +5,13 @@ import logging
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from msgspec import Struct
 from ordeq import Node, RunHook, View
 
 from ordeq_integrity.declare.foreign_key import ForeignKey
@@ -20,8 +20,7 @@ from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.pipeline.planning.same_data import SameData, is_stored
 
 
-@dataclass(frozen=True, eq=False)
-class Step:
+class Step(Struct, frozen=True, eq=False, dict=True):
     """A user's node, with the swaps of `io=` applied."""
 
     node: AnyNode

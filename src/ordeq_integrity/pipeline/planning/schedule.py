@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import reduce
 from graphlib import CycleError, TopologicalSorter
 from operator import or_
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.pipeline.planning.graph import Graph, Step
 from ordeq_integrity.pipeline.planning.tables import CheckedTable, Needs, PlannedCheck, is_loaded_again
+from ordeq_integrity.records import replace
 
 T = TypeVar("T", bound=Hashable)
 
@@ -52,8 +54,7 @@ class Waits(Generic[T]):
                 changed += self.followers[each]
 
 
-@dataclass(frozen=True, eq=False)
-class Stage:
+class Stage(Struct, frozen=True, eq=False):
     """A node, or checks that are evaluated together. With both, the checks come between its return and its save."""
 
     step: Step | None

@@ -4,11 +4,11 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
 from typing import Any
 
+from msgspec import Struct
 from ordeq import Input, Node, Output, View
 
 from ordeq_integrity.declare.declaration import Declaration
@@ -21,14 +21,14 @@ from ordeq_integrity.pipeline.planning.same_data import SameData, point_alike
 from ordeq_integrity.pipeline.planning.schedule import Stage, schedule
 from ordeq_integrity.pipeline.planning.tables import PlannedCheck, TableFinder, unprotected
 from ordeq_integrity.pipeline.planning.user_modules import Variables, declarations_of, find_checks
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 
 _NOT_REACHED = "not evaluated: the run stopped before its tables were ready"
 _NOT_USED = "not evaluated: no node in this run uses its child"
 
 
-@dataclass(frozen=True, eq=False)
-class Restriction:
+class Restriction(Struct, frozen=True, eq=False):
     key: ForeignKey
     declared: Declaration
     # The key's tables, with the swaps of `io=` applied.
@@ -60,8 +60,7 @@ def _restrictions_of(
             yield Restriction(key, declared, child, parents, output, place)
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(Struct, frozen=True):
     # The graph that plain Ordeq would pass to run hooks.
     ordeq_graph: Any
     graph: Graph

@@ -1,8 +1,8 @@
 """Finds a checked table in a graph: how nodes read it, and which nodes and repairs must come before its check."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from ordeq import Input, View
 
 from ordeq_integrity.declare.declaration import Declaration
@@ -14,8 +14,7 @@ from ordeq_integrity.pipeline.planning.graph import Graph, Step
 from ordeq_integrity.pipeline.planning.same_data import load_alike, point_alike
 
 
-@dataclass(frozen=True, eq=False)
-class CheckedTable:
+class CheckedTable(Struct, frozen=True, eq=False):
     name: str
     io: AnyIO
     # The node whose return value it is, if any.
@@ -29,8 +28,7 @@ class CheckedTable:
     made_by: set[Step]
 
 
-@dataclass(frozen=True, eq=False)
-class PlannedCheck:
+class PlannedCheck(Struct, frozen=True, eq=False):
     """A foreign key that applies to this run, with its tables as they are in the graph."""
 
     key: ForeignKey

@@ -6,7 +6,6 @@ import linecache
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,6 +14,7 @@ from pkgutil import resolve_name
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from ordeq import Input, Node, View
 
 from ordeq_integrity.declare.declaration import Declaration, declaration_of
@@ -24,6 +24,7 @@ from ordeq_integrity.identity.ordeq_private import AnyNode
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.pipeline.planning.graph import keys_named, modules_in, nodes_named
 from ordeq_integrity.pipeline.planning.same_data import point_alike
+from ordeq_integrity.records import replace
 from ordeq_integrity.store.database import HistoryError
 from ordeq_integrity.store.folder import STORED_CHECKS_MARKER, DamagedFileError, ResultsFolder
 from ordeq_integrity.store.run_index import may_have_stored_checks
@@ -43,12 +44,11 @@ _LIBRARIES = {
 }
 
 
-@dataclass
-class FoundChecks:
-    foreign_keys: dict[ForeignKey, None] = field(default_factory=dict)
+class FoundChecks(Struct):
+    foreign_keys: dict[ForeignKey, None] = {}
     # Keyed by `id`, because hashing a node is slow.
-    check_nodes: dict[int, AnyNode] = field(default_factory=dict)
-    modules: list[ModuleType] = field(default_factory=list)
+    check_nodes: dict[int, AnyNode] = {}
+    modules: list[ModuleType] = []
 
     def take(self, value: object, depth: int = 0) -> bool:
         """Add the checks in `value`. Return whether it had any."""

@@ -1,7 +1,6 @@
 """What a run watches besides the foreign keys themselves. `Guard` calls each safeguard at the same moments."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -21,6 +20,7 @@ from ordeq_integrity.pipeline.planning.graph import Step
 from ordeq_integrity.pipeline.planning.schedule import Stage
 from ordeq_integrity.pipeline.planning.selection import Selection
 from ordeq_integrity.pipeline.planning.tables import CheckedTable, PlannedCheck
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.store.recorder import Recorder
 

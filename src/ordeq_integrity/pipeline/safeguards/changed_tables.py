@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
+from msgspec import Struct
 from ordeq import Input
 
 from ordeq_integrity.errors import DeclarationError, Faults, ignoring_errors
@@ -21,6 +21,7 @@ from ordeq_integrity.pipeline.planning.schedule import Stage
 from ordeq_integrity.pipeline.planning.selection import Selection
 from ordeq_integrity.pipeline.planning.tables import CheckedTable, PlannedCheck
 from ordeq_integrity.pipeline.safeguards import Safeguard, evaluate_unrecorded, for_another_frame, load_stored
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import some
@@ -161,15 +162,14 @@ def _with_frames(planned: PlannedCheck, check: Check, frames: Mapping[CheckedTab
     return replace(check, child=frames.get(planned.child, check.child), parents=parents)
 
 
-@dataclass
-class _WatchedFiles:
+class _WatchedFiles(Struct):
     files: FileSet
     # Lists the files again, for an engine that also reads files that were added later.
     list_files: Callable[[], list[str]] = list
     # For each node that uses the files' rows, the name of a check that has read them.
-    users: dict[Step, str] = field(default_factory=dict)
+    users: dict[Step, str] = {}
     # The versions that the run's own nodes have written.
-    written: dict[str, Version] = field(default_factory=dict)
+    written: dict[str, Version] = {}
 
     def changed(self) -> dict[str, Version]:
         added = _local_files([path for path in self.list_files() if path not in self.files.versions]).versions

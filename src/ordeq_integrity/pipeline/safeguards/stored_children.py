@@ -4,10 +4,10 @@ The node returns only its batch, so the ordinary check sees only new rows.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
+from msgspec import Struct
 
 from ordeq_integrity.errors import DeclarationError, Faults, ignoring_errors, on_error
 from ordeq_integrity.evaluate import Outcome
@@ -29,6 +29,7 @@ from ordeq_integrity.pipeline.safeguards import (
     load_stored,
     reader_of,
 )
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.result.fields import SET_ASIDE
 from ordeq_integrity.store.parent_keys import ParentKeys
@@ -84,8 +85,7 @@ class StoredChildren(Safeguard):
         return [result for name, earlier in before.items() if (result := self.recorder.result_of(name)) != earlier]
 
 
-@dataclass(frozen=True)
-class _FullCheck:
+class _FullCheck(Struct, frozen=True):
     """Why the stored rows must be checked, with the parents' keys to remember if they pass."""
 
     reason: str

@@ -1,7 +1,7 @@
 """Writes `report.html`, a page about one run and the totals. It is one file, with no script or network access."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, partial
 
@@ -26,6 +26,7 @@ from ordeq_integrity.present.report.overview import (
     resolution_of,
     with_days_not_run,
 )
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import SIGNS, Result, printable_prose, summary
 from ordeq_integrity.result.fields import Key
 from ordeq_integrity.result.message import findings, key_changes, known_rows

@@ -4,7 +4,7 @@ import re
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from io import BytesIO
 from itertools import count
@@ -18,6 +18,7 @@ from markupsafe import Markup
 from ordeq_integrity.backlog.missing import MissingKeys
 from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.present.report.overview import KeysToAdd
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.fields import KNOWN, PENDING, Key, Location
 from ordeq_integrity.result.run import Run

@@ -6,10 +6,10 @@ series together.
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.table_id import NodeId, TableId, short_hash
+from ordeq_integrity.records import replace
 from ordeq_integrity.result.run import RUN_ID, time_of_run
 from ordeq_integrity.store.folder import Document, as_document
 from ordeq_integrity.store.legacy.runs import rounded_sums

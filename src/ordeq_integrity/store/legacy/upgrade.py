@@ -11,11 +11,11 @@ The first writer upgrades in three steps. Each can be repeated after a kill, and
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from datetime import datetime
 
 from ordeq_integrity.errors import StoreError, ignoring_errors
 from ordeq_integrity.identity.partition import Partition
+from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.run import Run
 from ordeq_integrity.store import folder as names

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -18,6 +17,7 @@ from ordeq_integrity.adopt.coverage.values import (
     is_name,
     names_in,
 )
+from ordeq_integrity.records import replace
 
 GENERATORS = {"explode", "explode_outer", "posexplode", "posexplode_outer", "inline", "inline_outer", "stack", "unnest"}
 _TESTS = {"eq": "__eq__", "ne": "__ne__", "not_": "__invert__"} | dict.fromkeys(("is_in", "isin"), "is_in")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from types import ModuleType
 from typing import Any, Literal
 
@@ -36,6 +35,7 @@ from ordeq_integrity.adopt.coverage.values import (
     is_name,
     names_in,
 )
+from ordeq_integrity.records import replace
 
 _UNCHANGED = """cache checkpoint clone coalesce collect copy hint lazy localCheckpoint order order_by orderBy persist
 rechunk repartition reverse set_sorted sort sort_index sort_values to_frame to_native view withWatermark""".split()  # noqa: SIM905

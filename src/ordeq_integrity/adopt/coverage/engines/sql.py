@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import sqlglot
@@ -21,6 +21,7 @@ from ordeq_integrity.adopt.coverage.lineage import (
 )
 from ordeq_integrity.adopt.coverage.source import Site, mark_in
 from ordeq_integrity.adopt.coverage.values import PLACEHOLDER, Reading
+from ordeq_integrity.records import replace
 
 _DIALECTS = ("duckdb", "spark", "postgres", "tsql")
 # A query with any other clause, such as a pivot, is opaque.

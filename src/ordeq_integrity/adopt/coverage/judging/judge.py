@@ -1,7 +1,7 @@
 """Decides whether the declared checks guard a join, and builds the key that would."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import combinations, product
 from typing import Any
 
@@ -21,6 +21,7 @@ from ordeq_integrity.adopt.coverage.lineage import (
 from ordeq_integrity.adopt.coverage.pipeline import Pipeline
 from ordeq_integrity.adopt.plurals import singulars, split_words
 from ordeq_integrity.declare.foreign_key import ForeignKey
+from ordeq_integrity.records import replace
 from ordeq_integrity.text import grouped
 
 _WORST_FIRST = ("unread", "uncovered", "covered", "keyless")

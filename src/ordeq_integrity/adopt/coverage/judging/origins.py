@@ -1,7 +1,7 @@
 """Traces a join's key back to the tables that hold it unchanged."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import Any, Literal
@@ -23,6 +23,7 @@ from ordeq_integrity.adopt.coverage.lineage import (
     Side,
 )
 from ordeq_integrity.adopt.coverage.pipeline import Pipeline
+from ordeq_integrity.records import replace
 
 _MOST_ROUTES = 32
 # A condition, the rows that it was applied to, and the key's columns in those rows.

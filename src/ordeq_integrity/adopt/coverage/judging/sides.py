@@ -1,6 +1,6 @@
 """Splits a join's condition into its key and its filters, and finds the side from which each column comes."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import permutations
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from ordeq_integrity.adopt.coverage.lineage import (
     Side,
 )
 from ordeq_integrity.adopt.coverage.pipeline import Pipeline
+from ordeq_integrity.records import replace
 
 Refs = tuple[Ref, ...]
 

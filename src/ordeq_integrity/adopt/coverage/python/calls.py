@@ -1,6 +1,5 @@
 """Evaluates a call. It reads the user's functions, knows the engines' functions, and treats the rest as unknown."""
 
-from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
@@ -24,6 +23,7 @@ from ordeq_integrity.adopt.coverage.values import (
     as_frame,
     flattened,
 )
+from ordeq_integrity.records import replace
 
 _EDIT_IN_PLACE = {"pop", "extend", "insert_column", "replace_column", "drop_in_place", "update"}
 _LOGS = {"print", "debug", "info", "warning", "error"}

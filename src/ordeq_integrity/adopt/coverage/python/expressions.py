@@ -4,7 +4,7 @@ import ast
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, MutableMapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from ordeq_integrity.adopt.coverage.values import (
     is_constant,
     items_of,
 )
+from ordeq_integrity.records import replace
 
 _METHODS: dict[type, str] = {ast.Eq: "__eq__", ast.NotEq: "__ne__", ast.Lt: "__lt__", ast.LtE: "__le__"}
 _METHODS |= {ast.Gt: "__gt__", ast.GtE: "__ge__", ast.BitAnd: "__and__", ast.BitOr: "__or__", ast.Invert: "__invert__"}

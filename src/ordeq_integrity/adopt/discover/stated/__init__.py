@@ -1,7 +1,6 @@
 """Reads keys that are declared elsewhere, and finds them among the user's tables. Nothing is run or downloaded."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from os.path import commonprefix
 from pathlib import Path
 
@@ -26,6 +25,7 @@ from ordeq_integrity.adopt.discover.tables import Candidate, LoadedTable, identi
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.files import is_url, table_name
 from ordeq_integrity.files.layout import count_expected, numbered
+from ordeq_integrity.records import replace
 
 _KINDS = "a dbt project's properties, an ODCS contract or a data package"
 

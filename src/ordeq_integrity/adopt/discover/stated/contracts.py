@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from ordeq_integrity.adopt.discover.stated.model import (
     read_document,
 )
 from ordeq_integrity.files import table_name
+from ordeq_integrity.records import replace
 
 Element = dict[str, Any]
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +17,7 @@ from ordeq_integrity.adopt.discover.stated.model import (
     nulls_option,
     read_document,
 )
+from ordeq_integrity.records import replace
 from ordeq_integrity.text import grouped
 
 Properties = dict[str, Any]

@@ -14,7 +14,7 @@ import sqlite3
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -23,6 +23,7 @@ from ordeq_integrity.adopt.discover.stated.model import StatedKey, StatedTable, 
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.files.containers import MAGIC_BYTES, kind_of, sqlite_database
 from ordeq_integrity.files.stores import Store
+from ordeq_integrity.records import replace
 
 _TABLE_NAME = r"\S+(?: (?:\. )+\S+)*"
 _TABLE = re.compile(rf"(?i) (CREATE|ALTER) (?:\w+ ){{0,4}}?TABLE (?:ONLY )?({_TABLE_NAME})")
