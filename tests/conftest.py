@@ -8,7 +8,6 @@ from functools import cache
 from zlib import crc32
 
 import pytest
-import typer.main
 from hypothesis import HealthCheck, settings
 
 from support import mariadb as mariadb_server
@@ -31,14 +30,6 @@ def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for setting in (name for name in list(os.environ) if name.startswith("ORDEQ_INTEGRITY_")):
         monkeypatch.delenv(setting)
-
-
-@pytest.fixture(autouse=True, scope="session")
-def _commands_built_once():
-    """Typer builds every command's parser for each call, which takes longer than most commands do."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(typer.main, "get_command", cache(typer.main.get_command))
-        yield
 
 
 @pytest.fixture

@@ -1,12 +1,11 @@
 from importlib.metadata import version
 
 import pytest
-from typer.main import get_command
 
 from ordeq_integrity.cli import app
 from support.backlog import command
 
-COMMANDS = ["", *get_command(app).commands, "keys create", "keys list", "keys revoke"]
+COMMANDS = ["", *app.commands, "keys create", "keys list", "keys revoke"]
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -1,7 +1,7 @@
 from importlib import import_module
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from ordeq_integrity import IntegrityError, run
 from ordeq_integrity.cli import app

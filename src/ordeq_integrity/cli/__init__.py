@@ -6,30 +6,16 @@ import io
 import sys
 import traceback
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
+from ordeq_integrity import __version__
 from ordeq_integrity.cli import adopt, backlog, check, history, server, totals
-from ordeq_integrity.cli.output import ERROR, print_error
+from ordeq_integrity.cli.output import ERROR, INTERRUPTED, print_error
 from ordeq_integrity.errors import CheckError
 
-app = typer.Typer(
-    help="""Foreign keys for Ordeq pipelines.
-
-    Exit status: 0 for pass or warn, 1 for a failed check, 2 for an error.
-
-    \b
-    Examples:
-      ordeq-integrity run -m pipelines
-      ordeq-integrity check orders.csv products.csv --on product_id
-    """,
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for command in (
+_COMMANDS = [
     check.run,
     check.check,
     totals.status,
@@ -42,26 +28,36 @@ for command in (
     adopt.coverage,
     adopt.discover,
     server.serve,
-):
-    app.command()(command)
-app.add_typer(server.app, name="keys")
+    server.key_commands,
+]
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """List the commands in the order in which a user meets them, and not by name."""
+        return list(self.commands)
 
-        typer.echo(f"ordeq-integrity {version('ordeq-integrity')}")
-        raise typer.Exit
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            # Click would exit with 1, which means that a check has failed.
+            sys.exit(INTERRUPTED)
 
 
-@app.callback()
-def _start(
-    context: typer.Context,
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
+@click.group(cls=_Commands, commands=_COMMANDS)
+@click.version_option(__version__, message="ordeq-integrity %(version)s", help="Show the version.")
+@click.pass_context
+def app(context: click.Context) -> None:
+    """Foreign keys for Ordeq pipelines.
+
+    Exit status: 0 for pass or warn, 1 for a failed check, 2 for an error.
+
+    \b
+    Examples:
+      ordeq-integrity run -m pipelines
+      ordeq-integrity check orders.csv products.csv --on product_id
+    """
     # Garbage collection during imports and at exit takes a fifth of a short command's time.
     if context.invoked_subcommand not in ("run", "serve"):
         gc.set_threshold(200_000)

@@ -3,30 +3,29 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from ordeq_integrity.cli.options import ChecksOption, JsonOption, NoHeaderOption, NullOption
+from ordeq_integrity.cli.options import PATH, checks_option, json_option, no_header_option, null_option
 from ordeq_integrity.cli.output import FAILED, print_json
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.present.progress import progress
 from ordeq_integrity.text import counted, printable
 
 
-def coverage(
-    modules: Annotated[
-        list[str], typer.Argument(metavar="MODULE", help="Modules or packages of nodes, or their paths.")
-    ],
-    checks: ChecksOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.argument("modules", metavar="MODULE...", nargs=-1, required=True)
+@checks_option
+@json_option
+def coverage(modules: Sequence[str], checks: Sequence[str], as_json: bool) -> None:
     """List each join with the check that guards it.
 
-    Reads the nodes' source code, and runs no node. Exits with 1 if a join has no check, or cannot be understood.
+    MODULE is a module or a package of nodes, or its path. Reads the nodes' source code, and runs no node. Exits with 1
+    if a join has no check, or cannot be understood.
 
     \b
     Examples:
@@ -40,7 +39,7 @@ def coverage(
     from ordeq_integrity.cli.program import importing
 
     with redirect_stdout(sys.stderr), importing():
-        pipeline = Pipeline([_as_module(each) for each in modules], checks or None)
+        pipeline = Pipeline([_as_module(each) for each in modules], list(checks) or None)
         if not pipeline.nodes:
             raise DeclarationError(f"there are no Ordeq nodes in {', '.join(modules)}")
         findings = survey(pipeline)
@@ -63,12 +62,12 @@ def coverage(
     if as_json:
         print_json(joins)
     else:
-        typer.echo("\n".join(_lines(joins, len(pipeline.nodes))))
+        click.echo("\n".join(_lines(joins, len(pipeline.nodes))))
         if code := declarations([key for each in findings for key in each.verdict.missing], names.values()):
-            typer.echo(f"\nAdd to your checks.py:\n\n{code}")
+            click.echo(f"\nAdd to your checks.py:\n\n{code}")
         if fails:
-            typer.echo(f"\nTo leave a join unchecked, write on its line or the line above:\n# {MARK}, YOUR REASON")
-    raise typer.Exit(FAILED if fails else 0)
+            click.echo(f"\nTo leave a join unchecked, write on its line or the line above:\n# {MARK}, YOUR REASON")
+    sys.exit(FAILED if fails else 0)
 
 
 def _as_module(place: str) -> str:
@@ -92,22 +91,18 @@ def _lines(joins: list[dict[str, Any]], nodes: int) -> Iterator[str]:
     yield f"{counted(nodes, 'node')}, " + (f"{counted(len(joins), 'join')}: {tally}" if joins else "no joins")
 
 
-def discover(
-    place: Annotated[
-        str,
-        typer.Argument(
-            metavar="TABLES", help="A folder or URL, a zip or database file, a catalog or a pipeline module."
-        ),
-    ],
-    source: Annotated[
-        Path | None,
-        typer.Option("--from", metavar="SOURCE", help="Take the keys from SQL, SQLite, dbt, ODCS or a data package."),
-    ] = None,
-    null: NullOption = None,
-    no_header: NoHeaderOption = False,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.argument("place", metavar="TABLES")
+@click.option(
+    "--from", "source", metavar="SOURCE", type=PATH, help="Take the keys from SQL, SQLite, dbt, ODCS or a data package."
+)
+@null_option
+@no_header_option
+@json_option
+def discover(place: str, source: Path | None, null: Sequence[str], no_header: bool, as_json: bool) -> None:
     """Propose foreign keys, and print them as a checks.py.
+
+    TABLES is a folder or URL, a zip or database file, a catalog or a pipeline module.
 
     \b
     Examples:
@@ -120,14 +115,12 @@ def discover(
     from ordeq_integrity.cli.program import importing
 
     with progress("Reading the tables") as show, redirect_stdout(sys.stderr), importing():
-        found = find_keys(
-            _as_module(place) if is_code(place) else place, source, null or [], show, header=not no_header
-        )
+        found = find_keys(_as_module(place) if is_code(place) else place, source, null, show, header=not no_header)
     proposals = [each for each in found if isinstance(each, Proposal)]
     left_out = [each for each in found if isinstance(each, LeftOut)]
     for each in left_out:
-        typer.echo(printable(f"Left out {each}"), err=True)
+        click.echo(printable(f"Left out {each}"), err=True)
     if as_json:
         print_json([proposal.to_dict() for proposal in proposals])
     else:
-        typer.echo(checks_file(proposals, left_out).encode(), nl=False)
+        click.echo(checks_file(proposals, left_out).encode(), nl=False)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from ordeq_integrity.cli.options import JsonOption, OutOption, WhichPartition, WhichRun, out_arguments
+from ordeq_integrity.cli.options import json_option, out_arguments, out_option, which_partition, which_run
 from ordeq_integrity.cli.output import print_answer, print_json, print_table
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.text import counted, printable, qualified_name, shown
@@ -17,27 +18,31 @@ if TYPE_CHECKING:
     from ordeq_integrity.store.folder import ResultsFolder
 
 
+@click.command()
+@click.argument("name", required=False)
+@click.option("--partition", metavar="TEXT", help="Only this partition.")
+@click.option("--ready", is_flag=True, help="Print only the partitions to run again, in order.")
+@click.option("--drop", is_flag=True, help="Delete the owed rows. They will never be delivered.")
+@click.option("--key", metavar="VALUE", multiple=True, help="With --drop: only this key. Repeat it for each column.")
+@click.option("--output", metavar="NAME", help="With --drop: only for this output, if you have removed it.")
+@click.option("--confirm-move", metavar="RUN_ID", help="Confirm that outputs have moved, as this refused run found.")
+@out_option
+@json_option
 def backlog(
-    name: Annotated[str | None, typer.Argument(metavar="NAME", help="A check's name. Default: all checks.")] = None,
-    partition: Annotated[str | None, typer.Option(metavar="TEXT", help="Only this partition.")] = None,
-    ready: Annotated[bool, typer.Option("--ready", help="Print only the partitions to run again, in order.")] = False,
-    drop: Annotated[bool, typer.Option("--drop", help="Delete the owed rows. They will never be delivered.")] = False,
-    key: Annotated[
-        list[str] | None, typer.Option(metavar="VALUE", help="With --drop: only this key. Repeat it for each column.")
-    ] = None,
-    output: Annotated[
-        str | None, typer.Option(metavar="NAME", help="With --drop: only for this output, if you have removed it.")
-    ] = None,
-    confirm_move: Annotated[
-        str | None, typer.Option(metavar="RUN_ID", help="Confirm that outputs have moved, as this refused run found.")
-    ] = None,
-    out: OutOption = None,
-    as_json: JsonOption = False,
+    name: str | None,
+    partition: str | None,
+    ready: bool,
+    drop: bool,
+    key: Sequence[str],
+    output: str | None,
+    confirm_move: str | None,
+    out: str | None,
+    as_json: bool,
 ) -> None:
     """List the rows that are still owed to the totals.
 
     These rows were set aside, given the unknown key or let through as pending. A row is ready if its parent existed
-    when a run last checked.
+    when a run last checked. With NAME, lists only that check's rows.
 
     \b
     Examples:
@@ -62,7 +67,7 @@ def backlog(
         _confirm_move(folder, confirm_move, as_json)
         return
     if drop:
-        rows = _drop(folder, ledger, name, partition, key or [], output)
+        rows = _drop(folder, ledger, name, partition, list(key), output)
         done = (
             f"Nothing is owed to {shown(output)} now."
             if output
@@ -78,7 +83,7 @@ def backlog(
     owed = [each for each in of_check if partition in (None, each.partition)]
     if ready:
         names = partitions_to_rerun(list_partitions(folder), owed, partition)
-        print_json(names) if as_json else typer.echo("".join(f"{printable(each)}\n" for each in names), nl=False)
+        print_json(names) if as_json else click.echo("".join(f"{printable(each)}\n" for each in names), nl=False)
     elif as_json:
         print_json(
             [
@@ -90,7 +95,7 @@ def backlog(
         _print_owed(sorted(owed, key=lambda each: each.name), out)
     else:
         which = (f" by {name}" if name else "") + (f" to the partition {shown(partition)}" if partition else "")
-        typer.echo(printable(f"No rows are owed{which} in {folder.location}."))
+        click.echo(printable(f"No rows are owed{which} in {folder.location}."))
 
 
 def _confirm_move(folder: ResultsFolder, run_id: str, as_json: bool) -> None:
@@ -129,9 +134,9 @@ def _print_owed(owed: list[Owed], out: str | None) -> None:
     )
     for name, each in named:
         if step := next_step(name, each.item, out_arguments(out)):
-            typer.echo(printable(f"{name}: {step}"))
+            click.echo(printable(f"{name}: {step}"))
     for name in dict.fromkeys(name for name, each in named if each.item["follows_parent"]):
-        typer.echo(
+        click.echo(
             printable(f"{name}: some rows wait for parent rows that were set aside. If you drop those, drop these too")
         )
 
@@ -163,16 +168,18 @@ def _drop(
     return rows
 
 
-def accept(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The name of a check that has the option known=.")],
-    run_id: WhichRun = None,
-    partition: WhichPartition = None,
-    out: OutOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.argument(
+    "name",
+)
+@which_run
+@which_partition
+@out_option
+@json_option
+def accept(name: str, run_id: str | None, partition: str | None, out: str | None, as_json: bool) -> None:
     """Accept a run's orphans, so that only new ones fail.
 
-    Writes their keys to the check's file of known orphans.
+    NAME is a check that has the option known=. Writes their keys to its file of known orphans.
 
     \b
     Example:

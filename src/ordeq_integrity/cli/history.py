@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from ordeq_integrity.cli.options import JsonOption, OutOption, WhichPartition, WhichRun, parse_duration
+from ordeq_integrity.cli.options import json_option, out_option, which_partition, which_run
 from ordeq_integrity.cli.output import print_answer, print_description, print_json, print_table
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.present.progress import progress
-from ordeq_integrity.text import MOST_INSPECTED, counted, grouped, shown, shown_key
+from ordeq_integrity.text import MOST_INSPECTED, counted, duration, grouped, shown, shown_key
 
 if TYPE_CHECKING:
     from ordeq_integrity.result import Result
@@ -21,19 +22,24 @@ if TYPE_CHECKING:
     from ordeq_integrity.store.history import History
 
 
+@click.command()
+@click.argument("name", required=False)
+@click.option(
+    "--limit", metavar="N", type=click.IntRange(1, 2**31), default=50, show_default=True, help="How many lines to show."
+)
+@click.option(
+    "--offset", metavar="N", type=click.IntRange(0, 2**31), default=0, show_default=True, help="How many lines to skip."
+)
+@click.option("--keys", is_flag=True, help="List the check's orphan keys and when each was seen.")
+@click.option("--prune", metavar="AGE", type=duration, help="Delete results older than this, such as 90d.")
+@out_option
+@json_option
 def history(
-    name: Annotated[str | None, typer.Argument(metavar="NAME", help="A check's name. Default: all checks.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=2**31, metavar="N", help="How many lines to show.")] = 50,
-    offset: Annotated[int, typer.Option(min=0, max=2**31, metavar="N", help="How many lines to skip.")] = 0,
-    keys: Annotated[bool, typer.Option("--keys", help="List the check's orphan keys and when each was seen.")] = False,
-    prune: Annotated[
-        timedelta | None,
-        typer.Option(parser=parse_duration, metavar="AGE", help="Delete results older than this, such as 90d."),
-    ] = None,
-    out: OutOption = None,
-    as_json: JsonOption = False,
+    name: str | None, limit: int, offset: int, keys: bool, prune: timedelta | None, out: str | None, as_json: bool
 ) -> None:
     """Show earlier results, newest first.
+
+    With NAME, shows only that check's results.
 
     \b
     Examples:
@@ -65,9 +71,9 @@ def history(
 def _show_results(stored: History, name: str | None, limit: int, offset: int) -> None:
     summary, total = stored.summary(), stored.count(name)
     if summary.last_run is None:
-        typer.echo("No results yet. Run a check first, or name the results folder with --out.")
+        click.echo("No results yet. Run a check first, or name the results folder with --out.")
         return
-    typer.echo(
+    click.echo(
         f"{counted(summary.checks, 'check')}: {summary.passing} passing, {summary.failing} failing; "
         f"last run {summary.last_run.astimezone():%Y-%m-%d %H:%M:%S %Z}"
     )
@@ -102,19 +108,33 @@ def _show_keys(stored: History, name: str, page: slice, as_json: bool) -> None:
     )
 
 
+@click.command()
+@click.argument("name", required=False)
+@click.option("--key", metavar="TEXT", multiple=True, help="Only rows with this key. Repeat it for each column.")
+@click.option(
+    "--limit",
+    metavar="N",
+    type=click.IntRange(1, MOST_INSPECTED),
+    default=20,
+    show_default=True,
+    help="How many keys and rows to show.",
+)
+@click.option(
+    "--offset", metavar="N", type=click.IntRange(0, 2**31), default=0, show_default=True, help="How many rows to skip."
+)
+@which_run
+@which_partition
+@out_option
+@json_option
 def inspect(
-    name: Annotated[str | None, typer.Argument(metavar="NAME", help="A check's name. Default: the whole run.")] = None,
-    key: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="Only rows with this key. Repeat it for each column.")
-    ] = None,
-    limit: Annotated[
-        int, typer.Option(min=1, max=MOST_INSPECTED, metavar="N", help="How many keys and rows to show.")
-    ] = 20,
-    offset: Annotated[int, typer.Option(min=0, max=2**31, metavar="N", help="How many rows to skip.")] = 0,
-    run_id: WhichRun = None,
-    partition: WhichPartition = None,
-    out: OutOption = None,
-    as_json: JsonOption = False,
+    name: str | None,
+    key: Sequence[str],
+    limit: int,
+    offset: int,
+    run_id: str | None,
+    partition: str | None,
+    out: str | None,
+    as_json: bool,
 ) -> None:
     """Show a run, or the orphans of one check.
 
@@ -134,7 +154,7 @@ def inspect(
     if name is not None:
         is_latest = run_id is None and partition is None
         result = _find(name, run, folder if is_latest else None)
-        _show_orphans(result, run, folder, key or [], limit, offset, as_json)
+        _show_orphans(result, run, folder, list(key), limit, offset, as_json)
     elif key:
         raise DeclarationError("--key needs the name of a check")
     elif as_json:
@@ -147,7 +167,7 @@ def inspect(
         )
         if run.checks:
             print_table(("status", "check", "key", "rows", "orphans", "pending"), rows)
-        typer.echo(describe_run(run))
+        click.echo(describe_run(run))
 
 
 def _find(name: str, run: Run, fallback: ResultsFolder | None) -> Result:
@@ -159,7 +179,7 @@ def _find(name: str, run: Run, fallback: ResultsFolder | None) -> Result:
         with suppress(OSError):
             if earlier := History(fallback.location).results(name, limit=1):
                 when = f"{earlier[0].checked_at.astimezone():%Y-%m-%d %H:%M}"
-                typer.echo(f"The latest run does not have this check. This is its result of {when}.", err=True)
+                click.echo(f"The latest run does not have this check. This is its result of {when}.", err=True)
                 return earlier[0]
     if name not in known:
         why = f"; it was refused: {run.error}" if run.ending == "refused" else f"; there are: {', '.join(known)}"
@@ -194,10 +214,10 @@ def _show_orphans(
     print_description(describe_in_full(result, only_checked=run.kind != "pipeline" and result in run.checks))
     if saved is None:
         if result.reasons:
-            typer.echo("The rows cannot be shown: they were not saved to a file that can be read from here.")
+            click.echo("The rows cannot be shown: they were not saved to a file that can be read from here.")
         return
     if key and not reasons:
-        typer.echo(f"No saved row has the key {grouped(map(shown, key))}.")
+        click.echo(f"No saved row has the key {grouped(map(shown, key))}.")
         return
     listed = ((shown_key(each["key"]), each["rows"], each["hint"]) for each in by_key)
     print_table((grouped(result.on), "rows", "hint"), listed, "By key")

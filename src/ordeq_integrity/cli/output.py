@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from ordeq_integrity.text import printable
 
@@ -19,28 +19,28 @@ if TYPE_CHECKING:
     from ordeq_integrity.result.run import Run
 
 # Exit statuses.
-FAILED, ERROR = 1, 2
+FAILED, ERROR, INTERRUPTED = 1, 2, 130
 _COLOURS = {"pass": "blue", "warn": "yellow", "fail": "red", "error": "magenta"}
 
 
 def print_error(message: str) -> None:
-    typer.echo("error: " + "\n".join(map(printable, message.split("\n"))), err=True)
+    click.echo("error: " + "\n".join(map(printable, message.split("\n"))), err=True)
 
 
 def print_json(document: object) -> None:
-    typer.echo(json.dumps(document, indent=2))
+    click.echo(json.dumps(document, indent=2))
 
 
 def print_answer(sentence: str, document: object, as_json: bool) -> None:
     """Print the sentence or, with `--json`, the document."""
-    typer.echo(json.dumps(document, indent=2) if as_json else printable(sentence))
+    click.echo(json.dumps(document, indent=2) if as_json else printable(sentence))
 
 
 def print_description(description: str, *, err: bool = False) -> None:
     """Print a result's message, with its status in colour. An error always goes to stderr."""
     status, rest = description.split(" ", 1)
     colour = _COLOURS.get(status.lower())
-    typer.echo(f"{typer.style(status, fg=colour, bold=True)} {rest}", err=err or status == "ERROR")
+    click.echo(f"{click.style(status, fg=colour, bold=True)} {rest}", err=err or status == "ERROR")
 
 
 def print_results(
@@ -65,7 +65,7 @@ def print_results(
         if document is not None:
             print_json(document)
         elif len(results) > 1:
-            typer.echo(tally(results))
+            click.echo(tally(results))
     except BrokenPipeError:
         # The reader closed the pipe, as `| head` does. That must not change the exit status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -95,7 +95,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title:
         bool(listed) and all(isinstance(row[at], int | None) for row in listed) for at in range(len(headers))
     ]
     if title:
-        typer.secho(f"\n{printable(title)}", bold=True)
+        click.secho(f"\n{printable(title)}", bold=True)
     cells = [list(map(_cell, row)) for row in (headers, *listed)]
     (_print_to_fit if sys.stdout.isatty() else _print_lines)(cells, are_numbers)
 
@@ -119,7 +119,7 @@ def _print_lines(cells: Sequence[Sequence[str]], are_numbers: Sequence[bool]) ->
     for row in cells:
         columns = zip(row, widths, are_numbers, strict=True)
         padded = (cell.rjust(width) if is_number else cell.ljust(width) for cell, width, is_number in columns)
-        typer.echo("  ".join(padded).rstrip())
+        click.echo("  ".join(padded).rstrip())
 
 
 def _cell(value: object) -> str:

@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory
 from typing import NoReturn
 
 import ordeq
-import typer
 
 from ordeq_integrity.cli.output import ERROR, FAILED, print_results
 from ordeq_integrity.errors import CheckError, DeclarationError, on_error
@@ -32,7 +31,7 @@ def importing() -> Iterator[None]:
     """Turn an error in a user's module into a one-line message with its file and line."""
     try:
         yield
-    except (CheckError, typer.Exit):
+    except CheckError:
         raise
     except Exception as error:
         raise DeclarationError(_with_file_and_line(error)) from error
@@ -53,7 +52,7 @@ def _is_user_code(filename: str) -> bool:
 
 def run_program(
     program: Callable[[], object],
-    check_modules: list[str],
+    check_modules: Sequence[str],
     partition: str | None,
     out: str | None,
     junit: Path | None,
@@ -68,7 +67,7 @@ def run_program(
     folder, junit = ResultsFolder(out), junit and junit.absolute()
     with TemporaryDirectory(prefix="ordeq-integrity-") as reports:
         launch = Launch(
-            checks=check_modules,
+            checks=list(check_modules),
             output_dir=out and str(folder.location),
             default_dir=str(folder.location),
             history=history,
@@ -92,7 +91,7 @@ def run_program(
     document = [each.to_dict() for each in checks if each.on or each.stops] if as_json else None
     status = print_results(checks, document, junit, errors, runs)
     # Keep the program's own exit status, except 1, which means a failed check.
-    raise typer.Exit(status or (own_status if isinstance(own_status, int) and own_status != FAILED else ERROR))
+    sys.exit(status or (own_status if isinstance(own_status, int) and own_status != FAILED else ERROR))
 
 
 def _outcome_of(program: Callable[[], object]) -> tuple[object, Exception | None]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 from decimal import Decimal
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from ordeq_integrity.cli.options import JsonOption, OutOption, WhichPartition, WhichRun, out_arguments
+from ordeq_integrity.cli.options import json_option, out_arguments, out_option, which_partition, which_run
 from ordeq_integrity.cli.output import FAILED, print_answer, print_json, print_table
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.present.progress import progress
@@ -20,22 +20,15 @@ if TYPE_CHECKING:
     from ordeq_integrity.store.folder import ResultsFolder
 
 
-def status(
-    partition: Annotated[
-        str | None, typer.Option(metavar="PATTERN", help="Only these partitions, such as '2026-12-*'.")
-    ] = None,
-    month: Annotated[
-        str | None, typer.Option(metavar="YYYY-MM", help="Only this month. Every one of its days must have run.")
-    ] = None,
-    clear: Annotated[
-        bool,
-        typer.Option(
-            "--clear", help="Forget this partition's failed runs or, with --month, the days that need no run."
-        ),
-    ] = False,
-    out: OutOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.option("--partition", metavar="PATTERN", help="Only these partitions, such as '2026-12-*'.")
+@click.option("--month", metavar="YYYY-MM", help="Only this month. Every one of its days must have run.")
+@click.option(
+    "--clear", is_flag=True, help="Forget this partition's failed runs or, with --month, the days that need no run."
+)
+@out_option
+@json_option
+def status(partition: str | None, month: str | None, clear: bool, out: str | None, as_json: bool) -> None:
     """Say whether the totals are complete.
 
     Exits with 1 if a partition is owed rows or has failed. With --month, every day must also have run.
@@ -58,10 +51,10 @@ def status(
         _print_status(partitions, out_arguments(out))
         if others := len(_lacking(everything) - _lacking(partitions)):
             which = "month" if month else "pattern"
-            typer.echo(f"Outside this {which}, the totals of {counted(others, 'partition')} are not complete.")
+            click.echo(f"Outside this {which}, the totals of {counted(others, 'partition')} are not complete.")
     else:
-        typer.echo(f"The totals are not complete: no partition matches {shown(partition)}.")
-    raise typer.Exit(0 if partitions and all(each.state == "complete" for each in partitions) else FAILED)
+        click.echo(f"The totals are not complete: no partition matches {shown(partition)}.")
+    sys.exit(0 if partitions and all(each.state == "complete" for each in partitions) else FAILED)
 
 
 def _clear(folder: ResultsFolder, pattern: str | None, month: str | None) -> None:
@@ -74,14 +67,14 @@ def _clear(folder: ResultsFolder, pattern: str | None, month: str | None) -> Non
         absent = (each.partition for each in matching(status_of(folder), None, month) if each.state == "not run")
         skip_days(folder, days := [day for day in absent if day and fnmatchcase(day, pattern)])
         for day in days:
-            typer.echo(printable(f"Cleared {day}: not run."), err=True)
+            click.echo(printable(f"Cleared {day}: not run."), err=True)
         return
     if pattern == "":
         clear_stored_orphans(folder)
     for name in (each.partition for each in matching(status_of(folder), pattern) if not each.stored_table):
         # A failed run may never have loaded its rows, so only its exact name clears it.
         for failure in clear_failures(folder, name, keep_own_runs=pattern != (name or "")):
-            typer.echo(printable(f"Cleared {name or '(none)'}: {failure.ending}."), err=True)
+            click.echo(printable(f"Cleared {name or '(none)'}: {failure.ending}."), err=True)
 
 
 def _lacking(partitions: list[PartitionStatus]) -> set[str]:
@@ -118,7 +111,7 @@ def _as_numbers(measure: Measure) -> dict[str, int | float | None]:
 def _print_status(statuses: list[PartitionStatus], out: list[str]) -> None:
     from ordeq_integrity.present.totals import describe_lost, describe_measure, describe_problem, describe_totals
 
-    typer.echo(printable(describe_totals(statuses)))
+    click.echo(printable(describe_totals(statuses)))
     if rows := [
         (
             each.name,
@@ -133,9 +126,9 @@ def _print_status(statuses: list[PartitionStatus], out: list[str]) -> None:
         print_table(("partition", "state", "missing rows", "measure", "cause"), rows)
     for each in statuses:
         for lost in each.lost:
-            typer.echo(printable(f"{each.name}: {describe_lost(lost)}"))
+            click.echo(printable(f"{each.name}: {describe_lost(lost)}"))
         if count := each.unknown_member_rows:
-            typer.echo(printable(f"{each.name}: {counted(count, 'row')} in the totals, under an unknown member."))
+            click.echo(printable(f"{each.name}: {counted(count, 'row')} in the totals, under an unknown member."))
     _print_next_steps(statuses, out)
 
 
@@ -143,27 +136,30 @@ def _print_next_steps(statuses: list[PartitionStatus], out: list[str]) -> None:
     from ordeq_integrity.present.totals import next_steps
 
     for step in next_steps(statuses):
-        typer.echo(printable(f"{step.names}: {step.advice}"))
+        click.echo(printable(f"{step.names}: {step.advice}"))
         if step.command:
-            typer.echo(printable(f"  {step.command}"))
+            click.echo(printable(f"  {step.command}"))
     if any(each.is_ready for each in statuses):
-        typer.echo(f"To list the partitions to rerun, in order: {command_line('backlog', '--ready', *out)}")
+        click.echo(f"To list the partitions to rerun, in order: {command_line('backlog', '--ready', *out)}")
     if any(each.failure for each in statuses):
         clear = command_line("status", "--clear", "--partition", "PARTITION", *out)
-        typer.echo(f"To clear a partition that needs no rerun: {clear}")
+        click.echo(f"To clear a partition that needs no rerun: {clear}")
     absent = [day for each in statuses for day in each.days_not_run_before]
     absent += [each.partition for each in statuses if each.partition and each.state == "not run"]
     if absent:
         clear = command_line("status", "--clear", "--month", absent[0].month or "", "--partition", "PATTERN", *out)
-        typer.echo(f"Run each day that has not run. Or, if it needs no run: {clear}")
+        click.echo(f"Run each day that has not run. Or, if it needs no run: {clear}")
 
 
-def missing(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A check's name.")], out: OutOption = None
-) -> None:
+@click.command()
+@click.argument(
+    "name",
+)
+@out_option
+def missing(name: str, out: str | None) -> None:
     """Print the keys to add to a check's parent, as CSV.
 
-    The keys with the largest missing amount or the most rows come first.
+    NAME is the check's name. The keys with the largest missing amount or the most rows come first.
 
     \b
     Example:
@@ -176,19 +172,19 @@ def missing(
     # A terminal would act on control characters in a key.
     sys.stdout.write("\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text)
     if not keys.is_whole:
-        typer.echo(
+        click.echo(
             "warning: more keys are missing than were recorded; each run's file of orphans has all of its keys",
             err=True,
         )
 
 
-def report(
-    run_id: WhichRun = None,
-    partition: WhichPartition = None,
-    rows: Annotated[bool, typer.Option("--rows", help="Show every column of the sample rows.")] = False,
-    out: OutOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@which_run
+@which_partition
+@click.option("--rows", is_flag=True, help="Show every column of the sample rows.")
+@out_option
+@json_option
+def report(run_id: str | None, partition: str | None, rows: bool, out: str | None, as_json: bool) -> None:
     """Write an HTML page about one run and the totals.
 
     The page is report.html in the results folder. Without --rows, it has only keys, row numbers and measures.

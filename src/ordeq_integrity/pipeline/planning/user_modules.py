@@ -39,7 +39,7 @@ _EARLIER_RESULTS = re.compile(r"_\d*|_oh|Out")
 _LIBRARIES = {
     *("duckdb", "ibis", "narwhals", "numpy", "pandas", "polars", "pyarrow", "pyiceberg", "pyspark"),
     *("botocore", "cryptography", "psycopg", "py4j", "requests", "sqlalchemy", "sqlglot", "urllib3"),
-    *("chardet", "fastapi", "jinja2", "ordeq_integrity", "pydantic", "rich", "typer", "xlsxwriter"),
+    *("chardet", "click", "fastapi", "jinja2", "ordeq_integrity", "pydantic", "rich", "typer", "xlsxwriter"),
     *sys.stdlib_module_names,
 }
 
