@@ -18,10 +18,11 @@ from ordeq_polars import PolarsLazyParquet
 
 from ordeq_integrity import ForeignKey, IntegrityError, Table, run
 from ordeq_integrity.files import file_set
-from ordeq_integrity.store.parent_keys import StoredCleanFiles
+from ordeq_integrity.store.caches import StoredCleanFiles
 from support.effort import cases
 
 ORDERS, MEMORY = Path("orders"), Path("results/state/clean-files")
+PARENT = Path("parent.parquet")
 DAY = date(2026, 1, 1)
 COMPARED = [
     *("status", "error", "total_child_rows", "null_count", "orphan_count", "orphan_key_count", "orphan_sample"),
@@ -72,7 +73,9 @@ def write(name, keys, cents=None):
 def checked(parent="abc", *, child=None, folder="results", history=True, **options):
     child = child or PolarsLazyParquet(path=ORDERS)
     parent = pl.DataFrame({"k": list(parent)}) if isinstance(parent, str) else parent
-    key = ForeignKey(child, Input(parent), **{"on": "k", "name": "key", **options})
+    key = ForeignKey(
+        child, parent if isinstance(parent, Input) else Input(parent), **{"on": "k", "name": "key", **options}
+    )
     reader = node(lambda rows: None, inputs=child, outputs=IO())
     try:
         return run(reader, checks=key, output_dir=folder, history=history)[0]
@@ -95,7 +98,7 @@ def remembered():
 class RandomWarehouse:
     def __init__(self, seed, kind):
         self.draw, self.kind, self.keys = random.Random(seed), kind, list("abcd")
-        self.rule, self.dead = RULES[seed % len(RULES)], ""
+        self.rule, self.dead, self.has_parent_file = RULES[seed % len(RULES)], "", seed % 3 > 0
         self.append()
         self.append()
 
@@ -172,8 +175,13 @@ class RandomWarehouse:
 
     def check(self, **options):
         parent = pl.DataFrame({"k": self.keys}).with_columns(shop=1, since=DAY, live=pl.col("k") != self.dead)
-        child = (PolarsLazyParquet if self.kind == "lazy" else Table)(path=ORDERS)
-        return checked(parent, child=child, duplicate_parents="warn", **self.rule, **options)
+        kind = PolarsLazyParquet if self.kind == "lazy" else Table
+        if self.has_parent_file:
+            if not (PARENT.exists() and pl.read_parquet(PARENT).equals(parent)):
+                parent.write_parquet(PARENT)
+                settle()
+            parent = kind(path=PARENT)
+        return checked(parent, child=kind(path=ORDERS), duplicate_parents="warn", **self.rule, **options)
 
 
 @pytest.mark.parametrize("seed", range(len(RULES)))
@@ -293,6 +301,42 @@ def test_a_memory_that_cannot_be_read_or_written_costs_only_time():
     shutil.rmtree(MEMORY)
     MEMORY.write_text("in the way")
     assert [(result.status, result.rows_scanned) for result in (checked(), checked())] == [("pass", 5)] * 2
+
+
+def with_parent_file(keys):
+    before = PARENT.stat() if PARENT.exists() else None
+    pl.DataFrame({"k": list(keys)}).write_parquet("new", compression="uncompressed", statistics=False)
+    PARENT.write_bytes(Path("new").read_bytes())
+    if before:
+        os.utime(PARENT, ns=(before.st_atime_ns, before.st_mtime_ns))
+    settle()
+    return PolarsLazyParquet(path=PARENT)
+
+
+def test_a_parent_whose_file_is_unchanged_is_not_compared_again():
+    write("1", ["a", "b"])
+    assert checked(parent := with_parent_file("abc")).rows_scanned == 2
+    (keys,) = MEMORY.glob("*.keys")
+    keys.unlink()
+    write("2", ["c"])
+    settle()
+    assert (checked(parent).rows_scanned, checked(parent).rows_scanned, keys.exists()) == (1, 0, False)
+    assert checked(with_parent_file("abcd")).rows_scanned == 3
+
+
+def test_a_parent_rewritten_with_its_size_and_time_is_compared():
+    write("1", ["a", "b"])
+    assert checked(with_parent_file("ab")).status == "pass"
+    assert checked(with_parent_file("ax")).orphan_sample == [{"k": "b"}]
+
+
+def test_an_unchanged_parent_is_compared_if_more_than_its_rows_choose_its_keys():
+    write("1", ["a", "b"])
+    parent, live = with_parent_file("ab"), ["a", "b"]
+    where = pl.col("k").map_batches(lambda keys: keys.is_in(live), pl.Boolean)
+    assert [checked(parent, parent_where=where).status for _ in range(2)] == ["pass", "pass"]
+    live.pop()
+    assert checked(parent, parent_where=where).orphan_sample == [{"k": "b"}]
 
 
 def test_the_command_remembers_too(project):

@@ -43,11 +43,10 @@ def check_files(
     origins = [origin_of(table_name(path), Table(path=path)) for path, _ in files]
 
     def load() -> Check:
-        source = _load_child(
-            child, rule, partial(load_with_files, folder=folder) if recorder.remembers_files else load_source
-        )
+        loader = partial(load_with_files, folder=folder) if recorder.remembers_files else load_source
+        source = _load_child(child, rule, loader)
         sources = [
-            source if same and source.has(rule.parent_parts) else _load(file, rule.parent_parts)
+            source if same and source.has(rule.parent_parts) else _load(file, rule.parent_parts, loader)
             for file, same in zip(parents, is_child, strict=True)
         ]
         return Check(_with_typed_unknown_key(rule, source), source, sources, declared, origins)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -13,7 +13,7 @@ import polars as pl
 from msgspec import Struct
 
 from ordeq_integrity.declare.declaration import Declaration
-from ordeq_integrity.declare.rule import Rule, Sql
+from ordeq_integrity.declare.rule import Part, Rule, Sql
 from ordeq_integrity.errors import ignoring_errors
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ _FUNCTIONS = {
 _CLOCK = re.compile(r"(?i)\b(now|today|current_\w+|localtime\w*)\b")
 
 
-class ChildFiles(Struct, frozen=True, eq=False):
+class LoadedFiles(Struct, frozen=True, eq=False):
     """The files whose rows, in order, are exactly those of `frame`."""
 
     frame: pl.LazyFrame
@@ -56,20 +56,28 @@ class CleanFile(NamedTuple):
     measure: int | float | Decimal
 
 
-class CleanRows(Struct, frozen=True):
-    # By path. Empty if the rows are all those that an output has stored.
+class CleanFiles(Struct, frozen=True):
+    # By path.
     files: Mapping[str, CleanFile]
-    # For each parent, the keys against which these rows were clean.
-    parent_keys: list[pl.DataFrame]
+    # Names the stored parent keys against which these files were clean.
+    keys_id: str
+    # While this stays the same, so do the parents' keys. None if the parents' files do not show that.
+    parents_version: str | None
 
 
 class CleanFilesCache(Protocol):
-    """Stores one check's `CleanRows`. `signature` describes everything else that they depend on."""
+    """Stores one check's `CleanFiles`. `signature` describes everything else that they depend on.
 
-    def read(self, signature: str) -> CleanRows | None:
-        """Return None if the cache is missing or damaged, or was written with another signature."""
+    A read returns None if the cache is missing or damaged, or was written with another signature.
+    """
 
-    def write(self, signature: str, clean: CleanRows) -> None: ...
+    def read(self, signature: str) -> CleanFiles | None: ...
+
+    def read_keys(self, keys_id: str) -> list[pl.DataFrame] | None:
+        """Return each parent's keys."""
+
+    def write(self, signature: str, clean: CleanFiles, keys: list[pl.DataFrame] | None) -> None:
+        """`keys` is None if they are stored already."""
 
 
 def keys_not_in(keys: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
@@ -83,11 +91,17 @@ def keys_not_in(keys: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
 
 def rule_signature(rule: Rule, declared: Declaration) -> str | None:
     """Return text that changes whenever the rule could judge an unchanged child row differently. None if unsure."""
-    expressions: list[Any] = [part for part in rule.keys if not isinstance(part, str)]
-    if rule.where is not None:
-        expressions.append(rule.where)
+    definitions = per_row_definitions(rule.keys, rule.where)
+    return None if definitions is None else repr((declared.fingerprint, declared.nulls, declared.on, definitions))
+
+
+def per_row_definitions(key: Sequence[Part], where: Any) -> list[str | None] | None:
+    """Define the expressions on one side of a key. Return None if one may depend on more than its row."""
+    expressions: list[Any] = [part for part in key if not isinstance(part, str)]
+    if where is not None:
+        expressions.append(where)
     definitions = list(map(_per_row_definition, expressions))
-    return None if None in definitions else repr((declared.fingerprint, declared.nulls, declared.on, definitions))
+    return None if None in definitions else definitions
 
 
 def _per_row_definition(expression: Any) -> str | None:

@@ -54,7 +54,9 @@ def literal(value: Any, dtype: Any) -> nw.Expr:
 
 def collect(query: pl.LazyFrame, rows: int) -> pl.DataFrame:
     """Run a query that reads about `rows` rows. For few rows, the streaming engine takes too long to start."""
-    return query.collect(engine="in-memory" if rows <= _FEW_ROWS else "auto")
+    found = query.collect(engine="in-memory" if rows <= _FEW_ROWS else "auto")
+    # A few rows from a large table come in hundreds of chunks, which slow down every later query.
+    return found.rechunk() if found.height <= _FEW_ROWS < rows else found
 
 
 class Uuid(nw.Categorical):

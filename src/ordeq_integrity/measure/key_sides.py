@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -31,7 +30,7 @@ from ordeq_integrity.measure.lookup.in_memory import MemoryLookup
 from ordeq_integrity.measure.polars_unstable import collect_every_column
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.tables import adapter_of
-from ordeq_integrity.records import replace
+from ordeq_integrity.records import cached_property, replace
 
 MOST_KEYS_MOVED = 5_000_000
 # A parent on another engine with at most this many keys is fetched, even if the child has fewer.
@@ -184,8 +183,13 @@ class Parent(Struct, frozen=True, eq=False, dict=True):
     def held_lookup(self) -> MemoryLookup:
         return self._in_memory(self._held)
 
+    def prepare_lookup(self) -> None:
+        if self.is_held:
+            self.held_lookup.prepare()
+
     def _in_memory(self, keys: Any) -> MemoryLookup:
-        keys = keys.drop(self.written).drop_nulls(self.converted) if self._loses_keys else keys.drop(self.written)
+        keys = pl.DataFrame([column for column in keys if column.name not in self.written])
+        keys = keys.drop_nulls(self.converted) if self._loses_keys else keys
         many_lookups = (self.child_rows or keys.height) >= keys.height
         # Only a child in memory may be joined. For any other, a filter can be pushed into the scan and a join cannot.
         return MemoryLookup(keys, self.converted, many_lookups=many_lookups, may_join=self.child_rows is not None)

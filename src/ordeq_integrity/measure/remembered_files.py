@@ -4,6 +4,7 @@ A clean file stays clean while it is unchanged, the rule is the same and the par
 file that has an orphan, so a result that depends on the time or on accepted keys is never cached.
 """
 
+import os
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from decimal import MAX_PREC, localcontext
@@ -16,10 +17,10 @@ from msgspec import Struct
 from ordeq_integrity.errors import ignoring_errors
 from ordeq_integrity.measure import tables
 from ordeq_integrity.measure.clean_files import (
-    ChildFiles,
     CleanFile,
+    CleanFiles,
     CleanFilesCache,
-    CleanRows,
+    LoadedFiles,
     columns_in,
     keys_not_in,
     rule_signature,
@@ -27,7 +28,7 @@ from ordeq_integrity.measure.clean_files import (
 from ordeq_integrity.measure.frame import ROW, Frame, wrap
 from ordeq_integrity.measure.match import Match, Scan, scan_child, with_null_where
 from ordeq_integrity.measure.polars_unstable import for_each_batch, pinned_schema
-from ordeq_integrity.measure.source import Source
+from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.records import replace
 
 # Storing more parent keys than this saves time only if a later run can skip more rows than that.
@@ -41,18 +42,20 @@ class _Recalled(Struct, frozen=True):
 
     cache: CleanFilesCache
     signature: str
-    parent_keys: list[pl.DataFrame]
-    # The files that need not be read.
-    clean: Mapping[str, CleanFile]
-    # Whether the cache holds exactly these keys and files.
-    is_current: bool
+    stored: CleanFiles | None
+    # The files that need not be read, for the parents as they are now.
+    clean: CleanFiles
+    # The parents' keys, unless the cache has them already.
+    new_keys: list[pl.DataFrame] | None
+
+    def remember(self, files: Mapping[str, CleanFile]) -> None:
+        if files and (clean := replace(self.clean, files=files)) != self.stored:
+            self.cache.write(self.signature, clean, self.new_keys)
 
 
 def scan(matches: Sequence[Match]) -> list[Scan]:
     """Return the same as `scan_child`, but use and update the cache of each check that has one."""
-    child = matches[0].child
-    # A repair or the backlog may have replaced the loaded frame.
-    if (listed := child.files) is None or listed.frame is not child.native or child.members:
+    if (listed := matches[0].child.own_files) is None:
         return scan_child(matches)
     recalled: dict[Match, _Recalled] = {}
     for match in matches:
@@ -60,7 +63,7 @@ def scan(matches: Sequence[Match]) -> list[Scan]:
             if found := _recall(match, listed):
                 recalled[match] = found
     scans: dict[Match, Scan] = {}
-    if later := {match: each for match, each in recalled.items() if each.clean}:
+    if later := {match: each for match, each in recalled.items() if each.clean.files}:
         with ignoring_errors():
             scans |= _scan_changed_files(later, listed)
     if rest := [match for match in matches if match not in scans]:
@@ -71,7 +74,7 @@ def scan(matches: Sequence[Match]) -> list[Scan]:
     return [scans[match] for match in matches]
 
 
-def _is_worth_caching(match: Match, scan: Scan, listed: ChildFiles) -> bool:
+def _is_worth_caching(match: Match, scan: Scan, listed: LoadedFiles) -> bool:
     if match.rule.where is not None and scan.rows <= _FEW_ROWS:
         path = next(iter(listed.files.versions), "")
         if all(f"/{name}=" in path for name in columns_in(match.rule.where)):
@@ -82,20 +85,31 @@ def _is_worth_caching(match: Match, scan: Scan, listed: ChildFiles) -> bool:
     return scan.is_held and keys <= max(rows_saved, _FEW_KEYS)
 
 
-def _recall(match: Match, listed: ChildFiles) -> _Recalled | None:
+def _recall(match: Match, listed: LoadedFiles) -> _Recalled | None:
     if (cache := match.check.memory) is None or (signature := _signature(match, listed)) is None:
         return None
+    stored, version, now = cache.read(signature), _settled_version_of_parents(match.check), listed.files.versions
+    unchanged = {path: file for path, file in stored.files.items() if file.version == now.get(path)} if stored else {}
     keys = [parent.keys.drop(parent.written).to_native().collect(engine="in-memory") for parent in match.parents]
-    stored = cache.read(signature)
-    if stored is None or any(keys_not_in(old, new).height for old, new in zip(stored.parent_keys, keys, strict=True)):
-        return _Recalled(cache, signature, keys, {}, is_current=False)
-    now = listed.files.versions
-    clean = {path: file for path, file in stored.files.items() if file.version == now.get(path)}
-    is_current = len(clean) == len(stored.files) and all(map(pl.DataFrame.equals, stored.parent_keys, keys))
-    return _Recalled(cache, signature, keys, clean, is_current)
+    has_same_keys = stored is not None and version is not None and stored.parents_version == version
+    if stored and not has_same_keys:
+        earlier = cache.read_keys(stored.keys_id)
+        has_same_keys = earlier is not None and all(map(pl.DataFrame.equals, earlier, keys))
+        if not has_same_keys and (earlier is None or any(map(len, map(keys_not_in, earlier, keys)))):
+            unchanged = {}
+    if stored and has_same_keys:
+        return _Recalled(cache, signature, stored, CleanFiles(unchanged, stored.keys_id, version), None)
+    return _Recalled(cache, signature, stored, CleanFiles(unchanged, os.urandom(12).hex(), version), keys)
 
 
-def _signature(match: Match, listed: ChildFiles) -> str | None:
+def _settled_version_of_parents(check: Check) -> str | None:
+    """Call this after the keys are read. It returns None if they may be those of another version."""
+    files = [listed.files for parent in check.parents if (listed := parent.own_files)]
+    is_settled = all(each.settled(list(each.versions)) == each.versions.keys() for each in files)
+    return check.parents_version() if is_settled else None
+
+
+def _signature(match: Match, listed: LoadedFiles) -> str | None:
     """Return what a file's result depends on, apart from the file and the parents' keys. Return None if unsure."""
     rule, parents = match.rule, match.parents
     if rule.bounds_children or match.lost_parents or not all(parent.is_held for parent in parents):
@@ -117,9 +131,9 @@ def _signature(match: Match, listed: ChildFiles) -> str | None:
     )
 
 
-def _scan_changed_files(recalled: Mapping[Match, _Recalled], listed: ChildFiles) -> dict[Match, Scan]:
+def _scan_changed_files(recalled: Mapping[Match, _Recalled], listed: LoadedFiles) -> dict[Match, Scan]:
     """Scan, once for all the checks, every file that any of them has to read."""
-    paths = [path for path in listed.files.versions if any(path not in each.clean for each in recalled.values())]
+    paths = [path for path in listed.files.versions if any(path not in each.clean.files for each in recalled.values())]
     part = _source_of(next(iter(recalled)), listed, paths)
     on_part = {_on(part, match): match for match in recalled}
     scans = dict(zip(on_part, scan_child(list(on_part)), strict=True))
@@ -127,7 +141,7 @@ def _scan_changed_files(recalled: Mapping[Match, _Recalled], listed: ChildFiles)
     return {old: whole[new] for new, old in on_part.items()}
 
 
-def _source_of(match: Match, listed: ChildFiles, paths: Sequence[str]) -> Source:
+def _source_of(match: Match, listed: LoadedFiles, paths: Sequence[str]) -> Source:
     schema = pinned_schema(listed.frame)
     frame = listed.files.scan(paths) if paths else pl.LazyFrame(schema=schema)
     if pinned_schema(frame) != schema:
@@ -142,7 +156,7 @@ def _on(part: Source, match: Match) -> Match:
 
 
 def _with_other_files(
-    recalled: Mapping[Match, _Recalled], listed: ChildFiles, paths: Sequence[str], scans: Mapping[Match, Scan]
+    recalled: Mapping[Match, _Recalled], listed: LoadedFiles, paths: Sequence[str], scans: Mapping[Match, Scan]
 ) -> dict[Match, Scan]:
     """Given scans of the files in `paths`, cache the clean ones, and return scans of the whole table."""
     first, versions = next(iter(recalled)), listed.files.versions
@@ -172,14 +186,13 @@ def _with_other_files(
                 [path for path, count in zip(paths, orphans, strict=True) if count], match, part, listed
             )
         new = {path: read[path] for path, count in zip(paths, orphans, strict=True) if path in settled and not count}
-        clean = {path: file for path, file in known.clean.items() if path not in read} | new
-        if clean and not (known.is_current and clean.keys() == known.clean.keys()):
-            known.cache.write(known.signature, CleanRows(clean, known.parent_keys))
+        clean = {path: file for path, file in known.clean.files.items() if path not in read} | new
+        known.remember(clean)
         whole[match] = _whole_scan(match, part, {path: read.get(path) or clean[path] for path in versions}, paths)
     return whole
 
 
-def _require_orphans_in(paths: Sequence[str], match: Match, whole: Scan, listed: ChildFiles) -> None:
+def _require_orphans_in(paths: Sequence[str], match: Match, whole: Scan, listed: LoadedFiles) -> None:
     """Raise unless these files have all the orphans, which shows that the other files are clean."""
     (scan,) = scan_child([_on(_source_of(match, listed, paths), match)])
     if scan.orphan_count != whole.orphan_count:

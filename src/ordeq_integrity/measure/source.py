@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import cached_property
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 import narwhals.stable.v2 as nw
@@ -16,9 +17,9 @@ from ordeq_integrity.declare.declaration import Declaration
 from ordeq_integrity.declare.rule import Part, Rule, labels
 from ordeq_integrity.errors import DeclarationError, ignoring_errors
 from ordeq_integrity.measure import tables
-from ordeq_integrity.measure.clean_files import ChildFiles, CleanFilesCache
+from ordeq_integrity.measure.clean_files import CleanFilesCache, LoadedFiles, per_row_definitions
 from ordeq_integrity.measure.frame import INTERNAL, Frame, literal, safe_name
-from ordeq_integrity.measure.polars_unstable import may_read_csv
+from ordeq_integrity.measure.polars_unstable import may_read_csv, pinned_schema
 from ordeq_integrity.measure.tables import Adapter
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.fields import Location
@@ -46,8 +47,8 @@ class Source(Struct, frozen=True, eq=False, dict=True):
     has_lost_rows: bool = False
     # Why the `measure` column of its file cannot be trusted. None if it can.
     measure_fault: str | None = None
-    # For a child that was just loaded from known files.
-    files: ChildFiles | None = None
+    # For a table that was just loaded from known files.
+    files: LoadedFiles | None = None
 
     @cached_property
     def adapter(self) -> Adapter:
@@ -66,7 +67,12 @@ class Source(Struct, frozen=True, eq=False, dict=True):
         """Whether this may be a lazy scan of a CSV file that has not been checked for rows with too many cells."""
         if self.from_table or not (isinstance(self.native, pl.LazyFrame) and may_read_csv(self.native)):
             return False
-        return not (self.files and self.files.frame is self.native and self.files.files.has_even_lines())
+        return not (self.own_files and self.own_files.files.has_even_lines())
+
+    @property
+    def own_files(self) -> LoadedFiles | None:
+        """The files whose rows are exactly this table's. A repair or the backlog may have replaced the loaded frame."""
+        return self.files if self.files and self.files.frame is self.native and not self.members else None
 
     def column(self, part: Part) -> str:
         """Return the name that a column or expression has in the frames from `open`."""
@@ -203,6 +209,15 @@ class Check(Struct, frozen=True, eq=False):
     parents_own_check: str | None = None
     # Stores the child's clean files between runs.
     memory: CleanFilesCache | None = None
+
+    def parents_version(self) -> str | None:
+        """Return a hash of the parents' files and of how their keys are read. None if the keys may depend on more."""
+        files = [listed for parent in self.parents if (listed := parent.own_files)]
+        definitions = per_row_definitions(self.rule.parent_keys, self.rule.parent_where)
+        if len(files) < len(self.parents) or definitions is None:
+            return None
+        facts = [(each.loaded_by, pinned_schema(each.frame), each.files.versions) for each in files]
+        return sha256(ascii((definitions, facts)).encode()).hexdigest()
 
     def unevaluated(self) -> Result:
         return Result.of(

@@ -12,6 +12,7 @@ import polars as pl
 from msgspec import Struct
 
 from ordeq_integrity.errors import Faults, ignoring_errors, reading_table
+from ordeq_integrity.files.streaming import a_few_at_once
 from ordeq_integrity.measure import remembered_files, repair, tables
 from ordeq_integrity.measure.findings import Findings, findings_of, joint_share
 from ordeq_integrity.measure.frame import INTERNAL, Frame, numbered_names, with_converted
@@ -61,10 +62,25 @@ def _bind_all(checks: Sequence[Check], faults: Faults[Check]) -> list[Match]:
         with faults.of(match.check):
             repair.refuse_unfit_unknown_key(match, matches)
     matches = [match for match in matches if match.check not in faults]
+    _read_parents(matches)
     if quarantines := [match.check for match in matches if match.rule.on_orphans == "quarantine"]:
         with faults.of(*quarantines):
             matches = cascade(matches)
     return [match for match in matches if match.check not in faults]
+
+
+def _read_parents(matches: Sequence[Match]) -> None:
+    """Read the parents that are in files side by side, because a query on one file uses only one core."""
+
+    def read(parent: Parent) -> None:
+        # The check meets the same error again, and reports it.
+        with ignoring_errors():
+            parent.prepare_lookup()
+
+    parents = (parent for match in matches if match.executor.is_local for parent in match.parents)
+    in_files = dict.fromkeys(parent for parent in parents if isinstance(parent.source.native, pl.LazyFrame))
+    if len(in_files) > 1:
+        list(a_few_at_once(read, list(in_files)))
 
 
 def _measure_child(matches: Sequence[Match], faults: Faults[Check]) -> dict[Check, Findings]:

@@ -19,14 +19,14 @@ from ordeq import Input, Output
 from ordeq_integrity.errors import DeclarationError, ignoring_errors, reading_table
 from ordeq_integrity.identity.ordeq_private import AnyIO, is_in_memory, load_options_of, loading_with, own_fields
 from ordeq_integrity.identity.stored_table import StoredTable
-from ordeq_integrity.measure.clean_files import ChildFiles
+from ordeq_integrity.measure.clean_files import LoadedFiles
 from ordeq_integrity.measure.polars_unstable import pinned_schema
 from ordeq_integrity.measure.source import Source
 from ordeq_integrity.measure.tables import Adapter, adapter_of, find_adapter, without_wide_integers
 from ordeq_integrity.records import replace
 from ordeq_integrity.result.fields import Location, as_json
+from ordeq_integrity.store.caches import StoredShapes
 from ordeq_integrity.store.folder import ResultsFolder, rows_file
-from ordeq_integrity.store.parent_keys import StoredShapes
 from ordeq_integrity.store.saved_rows import write_rows
 from ordeq_integrity.text import without_secrets
 
@@ -75,7 +75,7 @@ def load_with_files(name: str, io: AnyIO, folder: ResultsFolder) -> Source:
             unsettled = set(new) - files.settled(new)
             if (known := {path: file for path, file in files.known.items() if path not in unsettled}) != stored:
                 cache.write(known)
-            return replace(source, files=ChildFiles(source.native, files, loaded_by))
+            return replace(source, files=LoadedFiles(source.native, files, loaded_by))
     return source
 
 
@@ -105,7 +105,7 @@ class WithoutHooks(Input[Any]):
         return value
 
 
-def origin_of(name: str, io: AnyIO, *, is_current: bool = True, listed: ChildFiles | None = None) -> dict[str, Any]:
+def origin_of(name: str, io: AnyIO, *, is_current: bool = True, listed: LoadedFiles | None = None) -> dict[str, Any]:
     """Return a table's location and modification time. Connection strings are left out, as they may hold passwords."""
     table, changed = StoredTable(io), None
     if (path := table.path) is None:

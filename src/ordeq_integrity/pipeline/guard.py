@@ -263,7 +263,7 @@ class Guard:
             return replace(earlier, files=None)
         elif table.producer and not (is_saved and isinstance(io, Input) and io.is_persisted):
             return Source(table.name, self._returned[io])
-        if is_child and self._recorder.remembers_files:
+        if self._recorder.remembers_files:
             source = load_with_files(table.name, io, self._recorder.folder)
         else:
             source = load_source(table.name, io)

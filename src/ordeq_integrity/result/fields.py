@@ -176,9 +176,14 @@ class ResultFields(Declaration, Generic[Child]):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the JSON form, which has every field except the frames."""
-        values = {item.name: getattr(self, item.name) for item in fields(self) if item.compare}
-        # `backlog` is JSON already, and can be long.
-        return {name: [*map(dict, value)] if name == "backlog" else as_json(value) for name, value in values.items()}
+        document = {name: getattr(self, name) for name in _STORED_FIELDS}
+        for name, value in document.items():
+            # A run writes each result several times, and most fields need no conversion. `backlog` can be long.
+            if name == "backlog":
+                document[name] = [dict(item) for item in value]
+            elif type(value) not in _JSON_TYPES:
+                document[name] = as_json(value)
+        return document
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
@@ -192,6 +197,10 @@ class ResultFields(Declaration, Generic[Child]):
             "total_measure": _sum(data.get("total_measure")),
         }
         return cls(**validated_fields(ResultFields, data, left_out=tuple(restored)), **restored)
+
+
+_STORED_FIELDS = [item.name for item in fields(ResultFields) if item.compare]
+_JSON_TYPES = {str, int, bool, type(None)}
 
 
 def validated_fields(record: type, data: dict[str, Any], left_out: tuple[str, ...]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.result.run import CountedRows, Ending, Run, StoredOrphans
 from ordeq_integrity.store import database, run_files
+from ordeq_integrity.store.caches import StoredCleanFiles
 from ordeq_integrity.store.database import HistoryError, merge_new_results
 from ordeq_integrity.store.files import concurrently
 from ordeq_integrity.store.folder import (
@@ -34,11 +35,10 @@ from ordeq_integrity.store.key_table import KeyOrigin
 from ordeq_integrity.store.key_writer import KeyWriter, OwedKeys
 from ordeq_integrity.store.legacy.runs import RUN_OF_0_1
 from ordeq_integrity.store.legacy.upgrade import upgrade
-from ordeq_integrity.store.parent_keys import StoredCleanFiles
 from ordeq_integrity.store.partition_record import PartitionRecord
 from ordeq_integrity.store.partitions import PartitionOrder
 from ordeq_integrity.store.run_index import RunIndex, update_index
-from ordeq_integrity.store.saved_rows import write_header, write_rows
+from ordeq_integrity.store.saved_rows import header_of, write_rows
 from ordeq_integrity.store.stored_checks import read_checks
 from ordeq_integrity.text import cause_of
 
@@ -187,7 +187,8 @@ class Recorder:
     def _clean_files_of(self, check: Check) -> StoredCleanFiles:
         # The same check may be evaluated on several IOs that load one table.
         name = check.declared.qualified_name
-        return StoredCleanFiles(self.folder, name if check.has_backlog else f"{name} as loaded again", self._background)
+        name = name if check.has_backlog else f"{name} as loaded again"
+        return StoredCleanFiles(self.folder, name, check.parents_version(), self._background)
 
     def store(
         self,
@@ -248,8 +249,11 @@ class Recorder:
         return replace(result, orphans_path=orphans_path, other_paths=places)
 
     def _write_rows(self, name: str, rows: Any, *, is_empty: bool) -> None:
-        with self.folder.files.writing(in_run(self.run.id, name)) as file:
-            (write_header if is_empty else write_rows)(rows, file)
+        if is_empty:
+            self.folder.files.write(in_run(self.run.id, name), header_of(rows))
+        else:
+            with self.folder.files.writing(in_run(self.run.id, name)) as file:
+                write_rows(rows, file)
         if self._becomes_latest and name.startswith(KINDS_OF_ROWS):
             self.folder.files.copy(in_run(self.run.id, name), name)
 

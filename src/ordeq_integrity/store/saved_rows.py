@@ -1,5 +1,7 @@
 """Writes a check's rows as CSV that is safe to open in a spreadsheet, and reads them back."""
 
+import csv
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -131,9 +133,12 @@ def write_rows(rows: Any, file: Any) -> None:
     )
 
 
-def write_header(rows: Any, file: Any) -> None:
-    """Write a table that is known to be empty. That needs no query, on any engine."""
-    pl.DataFrame(schema=dict.fromkeys(map(_escaped_name, adapter_of(rows).columns), pl.String)).write_csv(file)
+def header_of(rows: Any) -> bytes:
+    """Return the file of a table that is known to be empty. That needs no query, on any engine."""
+    text = io.StringIO()
+    # With another line end than its own, the writer would not quote a carriage return.
+    csv.writer(text).writerow(map(_escaped_name, adapter_of(rows).columns))
+    return text.getvalue().removesuffix("\r\n").encode() + b"\n"
 
 
 def _escaped_name(name: str) -> str:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import cast
 
 import narwhals.stable.v2 as nw
@@ -12,6 +11,7 @@ from msgspec import Struct
 from ordeq_integrity.measure.frame import Frame
 from ordeq_integrity.measure.lookup.by_join import VALID_FROM, VALID_TO
 from ordeq_integrity.measure.lookup.slot_table import KeyTest, have_distinct_hashes, not_in_set, not_in_slots
+from ordeq_integrity.records import cached_property
 
 # Up to these many keys, Polars' own set stays in the processor's cache, and a slot table gains nothing.
 _FEW_INTEGERS = 300_000
@@ -63,19 +63,17 @@ def _bounds(keys: pl.Series) -> tuple[int, int]:
     return cast(int, keys.min()), cast(int, keys.max())
 
 
-def _are_many_sparse_integers(keys: pl.Series) -> bool:
-    if keys.len() <= _FEW_INTEGERS or not keys.dtype.is_integer():
-        return False
-    low, high = _bounds(keys)
-    return high - low >= _DENSE_SPAN_PER_KEY * keys.len()
+def _are_many_and_sparse(count: int, span: int) -> bool:
+    return count > _FEW_INTEGERS and span > _DENSE_SPAN_PER_KEY * count
 
 
 def _integers(keys: pl.Series, many_lookups: bool) -> Membership:
-    if many_lookups and _are_many_sparse_integers(keys):
-        return Membership(*not_in_slots(keys.to_frame()))
-    low, high = _bounds(keys)
+    is_ascending = (keys.head(-1) < keys.tail(-1)).all()
+    low, high = (keys[0], keys[-1]) if is_ascending else _bounds(keys)
     span = high - low + 1
-    distinct = _count_distinct(keys, low, span)
+    if many_lookups and _are_many_and_sparse(keys.len(), span):
+        return Membership(*not_in_slots(keys.to_frame()))
+    distinct = keys.len() if is_ascending else _count_distinct(keys, low, span)
     if distinct == span:
         first, last = pl.lit(low, keys.dtype), pl.lit(high, keys.dtype)
         # In this form, a Parquet file's statistics can answer the test without reading any row.
@@ -85,13 +83,9 @@ def _integers(keys: pl.Series, many_lookups: bool) -> Membership:
 
 
 def _count_distinct(keys: pl.Series, low: int, span: int) -> int:
-    if (keys.head(-1) < keys.tail(-1)).all():
-        return keys.len()
     if _FEW_KEYS < span < min(4 * keys.len(), 2**31):
-        places = keys.to_frame().select(
-            pl.first().cast(pl.UInt32, wrap_numerical=True) - pl.lit(low % 2**32, pl.UInt32)
-        )
-        return int(pl.zeros(span, pl.UInt8, eager=True).scatter(places.to_series(), 1).sum())
+        places = keys.cast(pl.UInt32, wrap_numerical=True) - pl.Series([low % 2**32], dtype=pl.UInt32)
+        return int(pl.Series([0], dtype=pl.UInt8).new_from_index(0, span).scatter(places, 1).sum())
     return keys.n_unique()
 
 
@@ -192,6 +186,10 @@ class MemoryLookup:
     def _versions(self) -> Versions:
         return Versions(self.rows, self._keys.columns)
 
+    def prepare(self) -> None:
+        """Build now what the first lookup would."""
+        _ = self._versions if VALID_FROM in self.rows else self._membership
+
     @property
     def known_unique(self) -> bool:
         """True only if no key repeats or, for a parent with versions, if no versions overlap."""
@@ -228,7 +226,10 @@ class MemoryLookup:
 
     def _is_faster_to_join(self, child: pl.LazyFrame) -> bool:
         """Polars' anti-join beats a slot table if nearby rows share their keys, as in a sorted or skewed child."""
-        if self._keys.width > 1 or not _are_many_sparse_integers(self._keys.to_series()):
+        if self._keys.width > 1 or self._keys.height <= _FEW_INTEGERS or not self._keys.dtypes[0].is_integer():
+            return False
+        low, high = _bounds(self._keys.to_series())
+        if not _are_many_and_sparse(self._keys.height, high - low + 1):
             return False
         return child.head(_SAMPLE_SIZE).collect().n_unique() < _SAMPLE_SIZE / 2
 

@@ -1,7 +1,7 @@
 """Polars, eager and lazy, and the base of the tables in memory that are converted to Polars for a check."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -24,6 +24,9 @@ class PolarsAdapter(Adapter):
         super().__init__(native)
         self.in_memory = isinstance(native, pl.DataFrame)
         self._valid_sql: set[str] = set()
+        # Many keys open a table in the same way, and Polars resolves each new query. Each frame is kept with its
+        # expressions, so that their ids stay unique.
+        self._opened: dict[Hashable, tuple[Frame, object]] = {}
 
     @cached_property
     def columns(self) -> list[str]:
@@ -38,6 +41,12 @@ class PolarsAdapter(Adapter):
         return self.native.clone()
 
     def open(self, positions: Sequence[int], computed: Mapping[str, Any], where: Any, *, numbered: bool) -> Frame:
+        request = (numbered, _identity(where), *((name, _identity(each)) for name, each in computed.items()))
+        if request not in self._opened:
+            self._opened[request] = self._open(computed, where, numbered=numbered), (dict(computed), where)
+        return self._opened[request][0]
+
+    def _open(self, computed: Mapping[str, Any], where: Any, *, numbered: bool) -> Frame:
         query = self._with_row_index if numbered or self.in_memory else self.native.clone()
         for name, expression in computed.items():
             query = self._with_column(query, expression, name)
@@ -112,6 +121,10 @@ class PolarsAdapter(Adapter):
 
     def height(self) -> int:
         return len(self.native) if self.in_memory else int(self.native.select(pl.len()).collect().item())
+
+
+def _identity(expression: object) -> Hashable:
+    return expression if isinstance(expression, str) else id(expression)
 
 
 def _has_values(rows: pl.LazyFrame, name: str) -> bool:

@@ -32,7 +32,7 @@ from ordeq_integrity.pipeline.safeguards import (
 from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result, with_error
 from ordeq_integrity.result.fields import SET_ASIDE
-from ordeq_integrity.store.parent_keys import ParentKeys
+from ordeq_integrity.store.caches import ParentKeys
 from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.text import counted
 
