@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import logging
+import mmap
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -36,6 +37,29 @@ def stream(content: Content) -> IO[bytes]:
 def head(content: Content, length: int) -> bytes:
     with stream(content) as file:
         return file.read(length)
+
+
+def line_blocks(content: Content, offset: int = 0) -> list[tuple[int, int]]:
+    """Cut the text into blocks of whole lines, from this offset. Return the start and the end of each."""
+    blocks = []
+    with stream(content) as file:
+        size = file.seek(0, io.SEEK_END)
+        while offset < size:
+            end = min(file.seek(offset + 4 * BLOCK) + len(file.readline()), size)
+            blocks.append((offset, end))
+            offset = end
+    return blocks
+
+
+def read_block(content: Content, bounds: tuple[int, int]) -> bytes:
+    """Return a block of lines. The last line always has its line feed."""
+    if isinstance(content, Path):
+        # Copying from a memory map is up to five times as fast as `read`.
+        with content.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+            block = mapped[slice(*bounds)]
+    else:
+        block = content[slice(*bounds)]
+    return block if block.endswith(b"\n") else block + b"\n"
 
 
 def require_at_most(length: int, limit: int, what: str) -> None:
@@ -106,8 +130,8 @@ def _decoded(content: Content, encoding: str) -> Content:
 
 
 def _is_plain_ascii(content: Content) -> bool:
-    with stream(content) as file:
-        return all(block.isascii() and b"\0" not in block for block in iter(lambda: file.read(BLOCK // 4), b""))
+    blocks = (read_block(content, bounds) for bounds in line_blocks(content))
+    return all(block.isascii() and b"\0" not in block for block in blocks)
 
 
 def _detected(content: Content) -> str:

@@ -10,14 +10,25 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import partial
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from ordeq_integrity.files.content import BLOCK, Content, UnreadableError, as_utf8, head, in_memory, open_text, stream
-from ordeq_integrity.files.even_lines import count_even_lines, line_offsets, read_block
+from ordeq_integrity.files.content import (
+    BLOCK,
+    Content,
+    UnreadableError,
+    as_utf8,
+    head,
+    in_memory,
+    line_blocks,
+    open_text,
+    read_block,
+    stream,
+)
+from ordeq_integrity.files.even_lines import count_even_lines
 from ordeq_integrity.files.layout import (
     SAMPLE_ROWS,
     SEPARATORS,
@@ -73,8 +84,8 @@ def _traits_of(content: Content, start: int, layout: Layout) -> set[Trait]:
         return _found_in(read_block(content, bounds), quick_tests)
 
     found: set[Trait] = set()
-    offsets = list(line_offsets(content, start))
-    for offset, traits in zip(offsets, a_few_at_once(check_lines, list(pairwise(offsets))), strict=False):
+    blocks = line_blocks(content, start)
+    for (offset, _), traits in zip(blocks, a_few_at_once(check_lines, blocks), strict=True):
         if Trait.IRREGULAR in traits:
             rest = _row_blocks(content, offset, has_quotes=layout.dialect.has_quotes)
             # The line end before the block lets the patterns see where its first row starts.
@@ -226,6 +237,7 @@ def _format_of(content: Content, layout: Layout, traits: set[Trait], nulls: Sequ
         has_quotes=layout.dialect.has_quotes and Trait.QUOTES in traits,
         has_doubled_quotes=Trait.DOUBLED_QUOTES in traits,
         has_blank_rows=Trait.BLANK_ROWS in traits,
+        has_line_breaks=Trait.LINE_BREAKS in traits,
     )
 
 

@@ -58,6 +58,24 @@ class FileSet:
         """Return True if the files are CSV in which no row has too many cells. That is much quicker than parsing."""
         return False
 
+    def has_rows_on_lines(self) -> bool:
+        """Return True if the files are local CSV, with one row on each line. Only then does `rows_at` work."""
+        return False
+
+    def rows_at(self, places: pl.Series) -> pl.DataFrame:
+        """Return the table's rows at these places, which count from 0 and ascend. No other line is parsed."""
+        wanted, start = {}, 0
+        for path, rows in zip(self.versions, self.rows_in(list(self.versions)), strict=True):
+            first, end = places.search_sorted(pl.Series([start, start + rows], dtype=places.dtype), "left")
+            if first < end:
+                wanted[path] = places[first:end] - start
+            start += rows
+        return self.scan_rows(wanted).collect()
+
+    def scan_rows(self, places: Mapping[str, pl.Series]) -> pl.LazyFrame:
+        """Like `scan`, but for only some rows of each file."""
+        raise NotImplementedError
+
     def confirms_order(self) -> bool:
         """Return whether the loaded frame is known to have the files in the order of `versions`."""
         return True

@@ -4,6 +4,7 @@ import inspect
 import os
 import time
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import polars as pl
 from polars.io._expand_paths import _expand_paths
 
 from ordeq_integrity.files import TEXT_SUFFIXES, is_url, suffix_of
-from ordeq_integrity.files.even_lines import count_even_lines
+from ordeq_integrity.files.even_lines import count_even_lines, pick_lines
 from ordeq_integrity.files.file_set import FileSet
 from ordeq_integrity.files.shapes import KnownFile, Shape
 from ordeq_integrity.files.stores import Store
@@ -113,7 +114,20 @@ class LazyCsvFiles(_LazyFiles):
     def scan(self, paths: Sequence[str]) -> pl.LazyFrame:
         return pl.scan_csv(list(paths), **self._with_schema(self._stored, glob=False))
 
+    def has_rows_on_lines(self) -> bool:
+        return "include_file_paths" not in self._options and self.has_even_lines()
+
+    def scan_rows(self, places: Mapping[str, pl.Series]) -> pl.LazyFrame:
+        def with_header(path: str) -> bytes:
+            return pick_lines(Path(path), pl.Series([0], dtype=places[path].dtype).append(places[path] + 1))
+
+        return pl.scan_csv(list(a_few_at_once(with_header, list(places))), **self._with_schema(self._stored))
+
     def has_even_lines(self) -> bool:
+        return self._has_even_lines
+
+    @cached_property
+    def _has_even_lines(self) -> bool:
         separator = self._options.get("separator", ",")
         if self.store.is_remote or not self._options.keys().isdisjoint(_OPTIONS_ON_LINES):
             return False

@@ -28,6 +28,8 @@ class CsvFormat(msgspec.Struct, frozen=True, kw_only=True):
     has_quotes: bool
     has_doubled_quotes: bool
     has_blank_rows: bool
+    # In quoted cells.
+    has_line_breaks: bool
 
     def scan(self, source: Any, file_column: str | None = None) -> pl.LazyFrame:
         spare = [f"{RESERVED}{number}" for number in range(self.spare_cells)]

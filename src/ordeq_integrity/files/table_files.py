@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,6 +28,7 @@ from ordeq_integrity.files import (
 )
 from ordeq_integrity.files.content import GIB, Content, UnreadableError, as_utf8, head, stream, unpacked
 from ordeq_integrity.files.delimited import prepare_delimited
+from ordeq_integrity.files.even_lines import pick_lines
 from ordeq_integrity.files.file_set import FileSet
 from ordeq_integrity.files.layout import renamed
 from ordeq_integrity.files.parts import Parts
@@ -104,6 +106,26 @@ class TableFiles(FileSet):
             frame = with_nulls(frame, self._table.null, shape.may_be_empty)
         return renamed(frame, self._table.columns).cast({pl.Null: pl.String})
 
+    def has_rows_on_lines(self) -> bool:
+        formats = (self.known[path].shape.csv for path in self.versions)
+        return not self.store.is_remote and all(
+            csv and not (csv.has_blank_rows or csv.has_line_breaks) for csv in formats
+        )
+
+    def scan_rows(self, places: Mapping[str, pl.Series]) -> pl.LazyFrame:
+        def rows_of(path: str) -> pl.LazyFrame:
+            csv = self.known[path].shape.csv
+            assert csv
+            # The format fits the file's first row, so that comes along, and is dropped after parsing.
+            first = pl.int_range(csv.lines_above_rows + 1, eager=True)
+            lines = first.append(places[path].cast(first.dtype) + csv.lines_above_rows)
+            return csv.scan(pick_lines(Path(path), lines)).collect()[1:].lazy()
+
+        picked = copy(self)
+        picked._held = dict(zip(places, a_few_at_once(rows_of, list(places)), strict=True))
+        vars(picked).pop("_parts", None)
+        return picked.scan(list(places))
+
     def scan_to_count(self, path: str) -> pl.LazyFrame:
         return self._scan_alike(self.known[path].shape, [path], None, {})
 
@@ -118,14 +140,15 @@ class TableFiles(FileSet):
         if shape.is_parquet:
             options = {"hive_partitioning": bool(hive), "hive_schema": hive or None, "include_file_paths": file_column}
             return self.store.guarded(self._scan_parquet(files, schema=shape.schema, **options))
-        if shape.csv and not self.store.is_remote:
+        is_held = all(file in self._held for file in files)
+        if shape.csv and not (self.store.is_remote or is_held):
             return shape.csv.scan(list(files), file_column)
 
         def rows_of(file: str) -> pl.LazyFrame:
             rows = self._held[file] if file in self._held else self._read_again(shape, file)
             return rows.with_columns(pl.lit(file).alias(file_column)) if file_column else rows
 
-        if all(file in self._held for file in files):
+        if is_held:
             return concatenated(map(rows_of, files))
         schema = pl.Schema({**shape.schema, **({file_column: pl.String()} if file_column else {})})
         return one_after_another(partial(a_few_at_once, rows_of, files), schema)

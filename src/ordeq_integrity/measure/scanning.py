@@ -12,9 +12,10 @@ import narwhals.stable.v2 as nw
 import polars as pl
 
 from ordeq_integrity.errors import reading_table
+from ordeq_integrity.files.file_set import FileSet
 from ordeq_integrity.files.streaming import a_few_at_once
 from ordeq_integrity.measure import tables
-from ordeq_integrity.measure.frame import MOST_CELLS_HELD, ROW, Frame, collect, wrap
+from ordeq_integrity.measure.frame import MOST_CELLS_HELD, ROW, Frame, collect, safe_name, wrap
 from ordeq_integrity.measure.key_sides import Parent, bind_parent, child_key
 from ordeq_integrity.measure.lookup.by_join import Lookup
 from ordeq_integrity.measure.match import Executor, Match, Scan, selected_rows
@@ -156,39 +157,74 @@ def _fetch_by_number(queries: dict[Match, Frame]) -> dict[Match, Frame | None]:
 
 
 def _in_one_pass(rows: Frame, matches: Sequence[Match]) -> list[Scan]:
-    """Flag the rows for all checks at once. Read only keys until an orphan appears, then restart with whole rows."""
+    """Flag the rows for all checks at once."""
     query: pl.LazyFrame = reduce(lambda flagged, match: match.flag(flagged, rows), matches, rows).to_native()
-    orphan_flags = [match.orphan_flag for match in matches]
-    flags = [*orphan_flags, *(match.null_flag for match in matches if match.nulls != "fail")]
-    counts: Counter[str] = Counter()
-    batches = [query.clear().collect()]
-    room = MOST_CELLS_HELD // batches[0].width
-
-    def found() -> int:
-        return sum(counts[flag] for flag in orphan_flags)
-
-    def count(batch: pl.DataFrame) -> bool:
-        counts.update({_ALL_ROWS: batch.height} | {flag: int(batch[flag].sum()) for flag in flags})
-        return found() > 0
-
-    def count_and_hold(batch: pl.DataFrame) -> None:
-        if count(batch) and found() <= room:
-            batches.append(_compact(batch.filter(reduce(or_, (batch[flag] for flag in orphan_flags)))))
-
-    if not (every_column := matches[0].child.may_be_malformed):
-        for_each_large_batch(query.select(flags), count)
-    if every_column or found():
-        counts.clear()
-        for_each_batch(query, count_and_hold, every_column=every_column)
-    held, scans = wrap(pl.concat(batches, rechunk=True)) if found() <= room else None, []
+    child, tally = matches[0].child, _Tally(query, matches)
+    if child.may_be_malformed:
+        for_each_batch(query, tally.count_and_hold, every_column=True)
+    elif child.own_files and child.own_files.files.has_rows_on_lines():
+        _keys_then_lines(query, matches, tally, child.own_files.files)
+    else:
+        # Read only keys until an orphan appears, and then start again with whole rows.
+        for_each_large_batch(query.select(tally.flags), tally.count)
+        if tally.orphans:
+            tally.counts.clear()
+            for_each_batch(query, tally.count_and_hold)
+    held, counts, scans = tally.held(), tally.counts, []
     for match in matches:
         if held is None:
             orphans = _orphans(match, rows) if counts[match.orphan_flag] else rows.head(0)
         else:
-            orphans = held.filter(nw.col(match.orphan_flag)).select(rows.columns)
+            orphans = wrap(held).filter(nw.col(match.orphan_flag)).select(rows.columns)
         nulls = None if match.nulls == "fail" else counts[match.null_flag]
         scans.append(Scan(counts[_ALL_ROWS], nulls, counts[match.orphan_flag], orphans, is_held=held is not None))
     return scans
+
+
+class _Tally:
+    """Counts the flags in batches of rows, and holds the orphans while there is room."""
+
+    def __init__(self, query: pl.LazyFrame, matches: Sequence[Match]) -> None:
+        self._orphan_flags = [match.orphan_flag for match in matches]
+        self.flags = [*self._orphan_flags, *(match.null_flag for match in matches if match.nulls != "fail")]
+        self.counts: Counter[str] = Counter()
+        self.batches: list[pl.DataFrame] = []
+        self.no_rows = query.clear().collect()
+
+    @property
+    def orphans(self) -> int:
+        return sum(self.counts[flag] for flag in self._orphan_flags)
+
+    @property
+    def _has_room(self) -> bool:
+        return self.orphans <= MOST_CELLS_HELD // self.no_rows.width
+
+    def count(self, batch: pl.DataFrame) -> bool:
+        self.counts.update({_ALL_ROWS: batch.height} | {flag: int(batch[flag].sum()) for flag in self.flags})
+        return self.orphans > 0
+
+    def count_and_hold(self, batch: pl.DataFrame) -> None:
+        if self.count(batch) and self._has_room:
+            self.batches.append(_compact(batch.filter(reduce(or_, (batch[flag] for flag in self._orphan_flags)))))
+
+    def held(self) -> pl.DataFrame | None:
+        """Return the orphans of all checks, or None if there are too many."""
+        return pl.concat(self.batches or [self.no_rows], rechunk=True) if self._has_room else None
+
+
+def _keys_then_lines(query: pl.LazyFrame, matches: Sequence[Match], tally: _Tally, files: FileSet) -> None:
+    """Parse only the keys of a CSV table, and then the other cells of only its orphans."""
+    names = [safe_name(place) for place in range(len(matches[0].child.adapter.columns))]
+    keys = list(dict.fromkeys(name for match in matches for name in match.key.columns_read if name in names))
+    others = [name for name in names if name not in keys]
+    for_each_large_batch(query.drop(others), tally.count_and_hold)
+    if tally.orphans and (found := tally.held()) is not None:
+        found = found.sort(ROW)
+        whole = files.rows_at(found[ROW] - 1)
+        whole.columns = names
+        if not whole.select(keys).equals(found.select(keys)):
+            raise ValueError("its files changed while they were read")
+        tally.batches = [found.hstack(whole.select(others).get_columns())]
 
 
 def _compact(rows: pl.DataFrame) -> pl.DataFrame:
