@@ -5,16 +5,19 @@ Types are chosen from every value. Polars would infer them from a sample, and ro
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import polars as pl
 
 from ordeq_integrity.files.containers import sqlite_database
 from ordeq_integrity.files.content import GIB, Content, UnreadableError, open_text, require_at_most
 
 LARGEST_EXACT_FLOAT = 2**53
+_ROWS_AT_ONCE = 500
 
 
 def read_sqlite(path: Path, table: str) -> pl.LazyFrame:
@@ -40,7 +43,7 @@ def _objects(lines: Iterator[tuple[int, str]], may_be_array: bool) -> Iterator[d
             raise UnreadableError(f"{shape}; a table is an array of objects, or an object on each line")
         rule = "the file must be an array of JSON objects" if is_array else "each line must be one JSON object"
         try:
-            values = json.loads(line + "".join(rest for _, rest in lines)) if is_array else [json.loads(line.rstrip())]
+            values = json.loads(line + "".join(rest for _, rest in lines)) if is_array else [_parsed(line)]
         except json.JSONDecodeError as error:
             cause = f"{rule}: {error.msg} at character {error.colno}"
             raise UnreadableError(cause, f"line {number + error.lineno - 1}") from None
@@ -53,23 +56,29 @@ def _objects(lines: Iterator[tuple[int, str]], may_be_array: bool) -> Iterator[d
         raise UnreadableError("the file is empty")
 
 
-def _frame(records: Iterable[dict[str, Any]], names_if_empty: Sequence[str]) -> pl.LazyFrame:
+def _parsed(line: str) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except msgspec.DecodeError:
+        # This parser is slower, but also reads NaN, and says where a mistake is.
+        return json.loads(line.rstrip())
+
+
+def _frame(records: Iterator[dict[str, Any]], names_if_empty: Sequence[str]) -> pl.LazyFrame:
     columns: defaultdict[str, list[Any]] = defaultdict(list)
     rows = 0
-    for record in records:
-        for name, value in record.items():
-            column = columns[name]
-            if len(column) < rows:
-                column += [None] * (rows - len(column))
-            column.append(value)
-        rows += 1
+    while batch := list(islice(records, _ROWS_AT_ONCE)):
+        for name in dict.fromkeys(chain.from_iterable(batch)):
+            columns[name] += [None] * (rows - len(columns[name]))
+            columns[name] += [record.get(name) for record in batch]
+        rows += len(batch)
     names = columns or names_if_empty
     return pl.LazyFrame({name: _series(columns[name] + [None] * (rows - len(columns[name]))) for name in names})
 
 
 def _series(values: list[Any]) -> pl.Series:
     dtype = _exact_type(values)
-    if dtype == pl.String:
+    if dtype == pl.String and not set(map(type, values)) <= {str, type(None)}:
         values = [_as_text(value) for value in values]
     elif dtype == pl.List(pl.String):
         values = [items and [_as_text(item) for item in items] for items in values]
@@ -86,7 +95,8 @@ def _exact_type(values: list[Any], *, nested: bool = False) -> pl.DataType:
     if kinds in ({bool}, {bytes}):
         return pl.Boolean() if bool in kinds else pl.Binary()
     if kinds and kinds <= {int, float}:
-        largest = max((abs(value) for value in values if type(value) is int), default=0)
+        integers = filter(None, values) if kinds == {int} else (value for value in values if type(value) is int)
+        largest = max(map(abs, integers), default=0)
         if kinds == {int} and largest < 2**63:
             return pl.Int64()
         if largest <= LARGEST_EXACT_FLOAT:

@@ -28,6 +28,7 @@ _DIFFERENCES: dict[str, Callable[[pl.Expr], pl.Expr]] = {
     "a trailing .0": lambda text: text.str.replace(r"^(-?\d+)\.0+$", "$1"),
     "leading zeros": lambda text: text.str.replace(r"^0+(\d)", "$1"),
 }
+_ONLY_CASE = r"^[A-Za-z1-9][A-Za-z0-9_-]*$"
 _INDEX = "index of the key"
 _MOST_KEYS_NORMALISED = 5_000
 _MOST_NEAR_MISSES = 10
@@ -175,10 +176,8 @@ def _spelled_differently(evidence: Evidence) -> Iterator[KeyCause]:
 
 
 def _candidates(keys: pl.DataFrame, parent: pl.DataFrame) -> pl.LazyFrame:
-    """Return the parent's first keys and, of its other keys, those that are a common spelling of an orphan."""
+    """Return the parent's first keys that may match an orphan and, of its other keys, the common spellings of one."""
     first, rest = parent.head(_MOST_KEYS_NORMALISED).lazy(), parent.slice(_MOST_KEYS_NORMALISED).lazy()
-    if parent.height <= _MOST_KEYS_NORMALISED:
-        return first
     for name in keys.columns:
         text = pl.col(name).cast(pl.String)
         plain, trimmed = _plain(text), text.str.strip_chars(_INVISIBLE)
@@ -186,12 +185,11 @@ def _candidates(keys: pl.DataFrame, parent: pl.DataFrame) -> pl.LazyFrame:
         forms = [plain, plain.str.to_uppercase(), plain.str.zfill(width), trimmed, trimmed.str.normalize("NFC")]
         forms += [trimmed.str.to_titlecase(), " " + text, text + " ", text + ".0"]
         spellings = (
-            keys.lazy()
-            .select(pl.concat_list(forms).explode(empty_as_null=False).unique().implode())
-            .collect(engine="in-memory")
-            .to_series()
+            keys.lazy().select(form.alias(str(place)) for place, form in enumerate(forms)).collect(engine="in-memory")
         )
-        rest = rest.filter(text.is_in(spellings))
+        # Most keys can differ from their plain form only in case, and are ruled out without the slower steps.
+        first = first.filter(~text.str.contains(_ONLY_CASE) | text.str.to_lowercase().is_in(spellings["0"].implode()))
+        rest = rest.filter(text.is_in(pl.concat(spellings.get_columns()).implode()))
     return pl.concat([first, rest])
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from graphlib import CycleError, TopologicalSorter
 from time import perf_counter
 from typing import Any, TypeVar
@@ -12,7 +13,6 @@ import polars as pl
 from msgspec import Struct
 
 from ordeq_integrity.errors import Faults, ignoring_errors, reading_table
-from ordeq_integrity.files.streaming import a_few_at_once
 from ordeq_integrity.measure import remembered_files, repair, tables
 from ordeq_integrity.measure.findings import Findings, findings_of, joint_share
 from ordeq_integrity.measure.frame import INTERNAL, Frame, numbered_names, with_converted
@@ -55,32 +55,24 @@ def measure(checks: Sequence[Check]) -> Measured:
 def _bind_all(checks: Sequence[Check], faults: Faults[Check]) -> list[Match]:
     matches: list[Match] = []
     shared: dict[Any, Parent] = {}
-    for number, check in enumerate(checks):
-        with faults.of(check):
-            matches.append(bind(check, number, shared))
+    reads: dict[Parent, Future[None]] = {}
+    # A query on one file uses only one core, so parents are read side by side, while the next checks are bound.
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        for number, check in enumerate(checks):
+            with faults.of(check):
+                matches.append(match := bind(check, number, shared))
+                for parent in match.parents if match.executor.is_local and len(checks) > 1 else ():
+                    if isinstance(parent.source.native, pl.LazyFrame) and parent not in reads:
+                        # The check meets any error again, and reports it.
+                        reads[parent] = pool.submit(parent.prepare_lookup)
     for match in (match for match in matches if match.rule.on_orphans == "unknown"):
         with faults.of(match.check):
             repair.refuse_unfit_unknown_key(match, matches)
     matches = [match for match in matches if match.check not in faults]
-    _read_parents(matches)
     if quarantines := [match.check for match in matches if match.rule.on_orphans == "quarantine"]:
         with faults.of(*quarantines):
             matches = cascade(matches)
     return [match for match in matches if match.check not in faults]
-
-
-def _read_parents(matches: Sequence[Match]) -> None:
-    """Read the parents that are in files side by side, because a query on one file uses only one core."""
-
-    def read(parent: Parent) -> None:
-        # The check meets the same error again, and reports it.
-        with ignoring_errors():
-            parent.prepare_lookup()
-
-    parents = (parent for match in matches if match.executor.is_local for parent in match.parents)
-    in_files = dict.fromkeys(parent for parent in parents if isinstance(parent.source.native, pl.LazyFrame))
-    if len(in_files) > 1:
-        list(a_few_at_once(read, list(in_files)))
 
 
 def _measure_child(matches: Sequence[Match], faults: Faults[Check]) -> dict[Check, Findings]:
