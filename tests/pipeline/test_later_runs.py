@@ -18,6 +18,7 @@ from ordeq_polars import PolarsLazyParquet
 
 from ordeq_integrity import ForeignKey, IntegrityError, Table, run
 from ordeq_integrity.files import file_set
+from ordeq_integrity.pipeline import check_ios
 from ordeq_integrity.store.caches import StoredCleanFiles
 from support.effort import cases
 
@@ -48,6 +49,7 @@ RULES = [
 @pytest.fixture(autouse=True)
 def _short_tick(monkeypatch):
     monkeypatch.setattr(file_set, "_FINE_TICK_NS", 15_000_000)
+    monkeypatch.setattr(check_ios, "_SMALL_FILE", 0)
 
 
 def settle():
@@ -141,10 +143,11 @@ class RandomWarehouse:
             files[1].unlink()
 
     def gain_key(self):
-        self.keys.insert(self.draw.randrange(len(self.keys) + 1), self.draw.choice("abcdefg"))
+        place = self.draw.choice([len(self.keys), self.draw.randrange(len(self.keys))])
+        self.keys.insert(place, self.draw.choice("abcdefg"))
 
     def lose_key(self):
-        self.keys[self.draw.randrange(len(self.keys))] = "z"
+        self.keys[self.draw.choice([-1, self.draw.randrange(len(self.keys))])] = "z"
 
     def retire_key(self):
         self.dead = self.draw.choice("abcd")
@@ -174,7 +177,9 @@ class RandomWarehouse:
             self.check()
 
     def check(self, **options):
-        parent = pl.DataFrame({"k": self.keys}).with_columns(shop=1, since=DAY, live=pl.col("k") != self.dead)
+        parent = pl.DataFrame({"k": [*map(str, range(30)), *self.keys]}).with_columns(
+            shop=1, since=DAY, live=pl.col("k") != self.dead
+        )
         kind = PolarsLazyParquet if self.kind == "lazy" else Table
         if self.has_parent_file:
             if not (PARENT.exists() and pl.read_parquet(PARENT).equals(parent)):
@@ -322,6 +327,24 @@ def test_a_parent_whose_file_is_unchanged_is_not_compared_again():
     settle()
     assert (checked(parent).rows_scanned, checked(parent).rows_scanned, keys.exists()) == (1, 0, False)
     assert checked(with_parent_file("abcd")).rows_scanned == 3
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_keys_that_a_parent_gains_at_its_end_are_remembered_without_writing_the_others(in_file):
+    def after(*added):
+        keys = [*map(str, range(50)), *added]
+        result = checked(with_parent_file(keys) if in_file else pl.DataFrame({"k": keys}))
+        return result.rows_scanned, result.orphan_count
+
+    write("1", ["1", "2"])
+    settle()
+    assert after() == (2, 0)
+    (stored,) = MEMORY.glob("*.keys")
+    content = stored.read_bytes()
+    write("2", ["x"])
+    settle()
+    assert [after("x"), after("x", "y"), after("y", "x"), stored.read_bytes()] == [(1, 0), (0, 0), (0, 0), content]
+    assert [after("y"), after("y", "x"), after(*"abcdxy"), after(*"abcdef")] == [(3, 1), (1, 0), (0, 0), (3, 1)]
 
 
 def test_a_parent_rewritten_with_its_size_and_time_is_compared():

@@ -53,12 +53,17 @@ def line_blocks(content: Content, offset: int = 0) -> list[tuple[int, int]]:
 
 def read_block(content: Content, bounds: tuple[int, int]) -> bytes:
     """Return a block of lines. The last line always has its line feed."""
+    start, end = bounds
     if isinstance(content, Path):
-        # Copying from a memory map is up to five times as fast as `read`.
-        with content.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-            block = mapped[slice(*bounds)]
+        # Copying from a memory map is up to five times as fast as `read`. Some mounted drives allow only a private map.
+        offset = start - start % mmap.ALLOCATIONGRANULARITY
+        with (
+            content.open("rb") as file,
+            mmap.mmap(file.fileno(), end - offset, access=mmap.ACCESS_COPY, offset=offset) as mapped,
+        ):
+            block = mapped[start - offset :]
     else:
-        block = content[slice(*bounds)]
+        block = content[start:end]
     return block if block.endswith(b"\n") else block + b"\n"
 
 

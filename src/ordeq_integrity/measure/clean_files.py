@@ -56,11 +56,13 @@ class CleanFile(NamedTuple):
     measure: int | float | Decimal
 
 
-class CleanFiles(Struct, frozen=True):
+class CleanFiles(Struct, frozen=True, eq=False):
     # By path.
     files: Mapping[str, CleanFile]
-    # Names the stored parent keys against which these files were clean.
+    # The parent keys against which these files were clean: the stored keys of this id, and then the added ones. Most
+    # parents only gain a few keys at the end, and the others need not be written again.
     keys_id: str
+    added_keys: list[pl.DataFrame]
     # While this stays the same, so do the parents' keys. None if the parents' files do not show that.
     parents_version: str | None
 

@@ -42,15 +42,16 @@ class _Recalled(Struct, frozen=True):
 
     cache: CleanFilesCache
     signature: str
-    stored: CleanFiles | None
-    # The files that need not be read, for the parents as they are now.
+    # The files that need not be read, with the parents as they are now.
     clean: CleanFiles
-    # The parents' keys, unless the cache has them already.
-    new_keys: list[pl.DataFrame] | None
+    # The keys of `clean.keys_id`, unless the cache has them already.
+    new_keys: list[pl.DataFrame] | None = None
+    # The files in the cache, if all else in it is up to date.
+    stored_files: Mapping[str, CleanFile] | None = None
 
     def remember(self, files: Mapping[str, CleanFile]) -> None:
-        if files and (clean := replace(self.clean, files=files)) != self.stored:
-            self.cache.write(self.signature, clean, self.new_keys)
+        if files and files != self.stored_files:
+            self.cache.write(self.signature, replace(self.clean, files=files), self.new_keys)
 
 
 def scan(matches: Sequence[Match]) -> list[Scan]:
@@ -88,18 +89,36 @@ def _is_worth_caching(match: Match, scan: Scan, listed: LoadedFiles) -> bool:
 def _recall(match: Match, listed: LoadedFiles) -> _Recalled | None:
     if (cache := match.check.memory) is None or (signature := _signature(match, listed)) is None:
         return None
-    stored, version, now = cache.read(signature), _settled_version_of_parents(match.check), listed.files.versions
-    unchanged = {path: file for path, file in stored.files.items() if file.version == now.get(path)} if stored else {}
+    stored, version = cache.read(signature), _settled_version_of_parents(match.check)
     keys = [parent.keys.drop(parent.written).to_native().collect(engine="in-memory") for parent in match.parents]
-    has_same_keys = stored is not None and version is not None and stored.parents_version == version
-    if stored and not has_same_keys:
-        earlier = cache.read_keys(stored.keys_id)
-        has_same_keys = earlier is not None and all(map(pl.DataFrame.equals, earlier, keys))
-        if not has_same_keys and (earlier is None or any(map(len, map(keys_not_in, earlier, keys)))):
-            unchanged = {}
-    if stored and has_same_keys:
-        return _Recalled(cache, signature, stored, CleanFiles(unchanged, stored.keys_id, version), None)
-    return _Recalled(cache, signature, stored, CleanFiles(unchanged, os.urandom(12).hex(), version), keys)
+    anew = CleanFiles({}, os.urandom(12).hex(), [each.clear() for each in keys], version)
+    if stored is None:
+        return _Recalled(cache, signature, anew, keys)
+    now = listed.files.versions
+    clean = replace(stored, files={path: file for path, file in stored.files.items() if file.version == now.get(path)})
+    if version is not None and version == stored.parents_version:
+        return _Recalled(cache, signature, clean, stored_files=stored.files)
+    if (first := cache.read_keys(stored.keys_id)) is None:
+        return _Recalled(cache, signature, anew, keys)
+    added = _added_at_the_end(first, keys)
+    if added and not _any_lost(stored.added_keys, added):
+        is_current = version == stored.parents_version and all(map(pl.DataFrame.equals, stored.added_keys, added))
+        clean = replace(clean, added_keys=added, parents_version=version)
+        return _Recalled(cache, signature, clean, stored_files=stored.files if is_current else None)
+    has_lost_keys = _any_lost(list(map(pl.DataFrame.vstack, first, stored.added_keys)), keys)
+    return _Recalled(cache, signature, anew if has_lost_keys else replace(anew, files=clean.files), keys)
+
+
+def _added_at_the_end(first: list[pl.DataFrame], keys: list[pl.DataFrame]) -> list[pl.DataFrame] | None:
+    """Return each parent's other keys, if it still starts with the `first` ones, and has grown by a tenth at most."""
+    pairs = list(zip(first, keys, strict=True))
+    if all(new.height <= old.height * 1.1 and old.equals(new.head(old.height)) for old, new in pairs):
+        return [new[old.height :] for old, new in pairs]
+    return None
+
+
+def _any_lost(earlier: list[pl.DataFrame], keys: list[pl.DataFrame]) -> bool:
+    return any(keys_not_in(old, new).height for old, new in zip(earlier, keys, strict=True))
 
 
 def _settled_version_of_parents(check: Check) -> str | None:

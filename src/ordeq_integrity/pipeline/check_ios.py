@@ -31,6 +31,7 @@ from ordeq_integrity.store.saved_rows import write_rows
 from ordeq_integrity.text import without_secrets
 
 _MOST_FILES_DATED = 2_000
+_SMALL_FILE = 1 << 20
 
 # Takes the orphans and the output, and returns the table to save.
 Converter = Callable[[Adapter, Any], Any]
@@ -77,6 +78,14 @@ def load_with_files(name: str, io: AnyIO, folder: ResultsFolder) -> Source:
                 cache.write(known)
             return replace(source, files=LoadedFiles(source.native, files, loaded_by))
     return source
+
+
+def load_parent(name: str, io: AnyIO, folder: ResultsFolder) -> Source:
+    """Call `load_with_files`, except for one small file, whose keys are quicker to compare than its version."""
+    path, is_small = StoredTable(io).local_path, False
+    with suppress(OSError):
+        is_small = path is not None and path.is_file() and path.stat().st_size < _SMALL_FILE
+    return load_source(name, io) if is_small else load_with_files(name, io, folder)
 
 
 def pin_files(source: Source) -> bool:

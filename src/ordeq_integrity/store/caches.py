@@ -43,9 +43,9 @@ class StoredCleanFiles:
         """Return the files by the hash of their signature. Also read the keys, if they will be compared."""
         if (body := _unsealed(self._files.read(self._name), "clean files")) is None:
             return {}
-        stored = json.load(body)
+        stored = json.loads(body.readline())
         files = {path: _clean_file(*values) for path, values in stored["files"].items()}
-        clean = CleanFiles(files, stored["keys_id"], stored["parents_version"])
+        clean = CleanFiles(files, stored["keys_id"], _read_frames(body), stored["parents_version"])
         if parents_version is None or parents_version != clean.parents_version:
             self.read_keys(clean.keys_id)
         return {stored["signature"]: clean}
@@ -64,9 +64,10 @@ class StoredCleanFiles:
     def write(self, signature: str, clean: CleanFiles, keys: list[pl.DataFrame] | None) -> None:
         def write_both() -> None:
             if keys is not None:
-                self._files.write(f"{self._name}.keys", _encode_keys(clean.keys_id, keys))
-            document = json.dumps(msgspec.structs.asdict(clean) | {"signature": digest(signature)}, default=str)
-            self._files.write(self._name, _sealed("clean files", document.encode()))
+                self._files.write(f"{self._name}.keys", _sealed(clean.keys_id, *_frames(keys)))
+            facts = {"signature": digest(signature), "keys_id": clean.keys_id, "parents_version": clean.parents_version}
+            line = json.dumps(facts | {"files": clean.files}, default=str) + "\n"
+            self._files.write(self._name, _sealed("clean files", line.encode(), *_frames(clean.added_keys)))
 
         # An error is ignored, as a missing file costs only time.
         self._background.submit(write_both)
@@ -123,7 +124,7 @@ class ParentKeys(Struct, frozen=True):
         return f"{PARENT_KEYS}/{digest(self.name)}"
 
     def _with_keys(self, *keys: pl.DataFrame) -> bytes:
-        return _encode_keys(self.signature, [pl.concat(keys, how="diagonal")], compression="zstd")
+        return _sealed(self.signature, *_frames([pl.concat(keys, how="diagonal")], compression="zstd"))
 
     def _keys_in(self, content: bytes | None) -> pl.DataFrame | None:
         keys = _decode_keys(content, self.signature)
@@ -157,18 +158,22 @@ class StoredShapes:
             self._files.write(self._name, _sealed(self._signature, content))
 
 
-def _encode_keys(
-    signature: str, keys: list[pl.DataFrame], compression: Literal["uncompressed", "zstd"] = "uncompressed"
-) -> bytes:
-    """Return one line with the size of each parent's keys, and then each as an Arrow IPC stream."""
-    streams = [each.write_ipc_stream(None, compression=compression).getbuffer() for each in keys]
-    return _sealed(signature, f"{json.dumps(list(map(len, streams)))}\n".encode(), *streams)
+def _frames(
+    frames: list[pl.DataFrame], compression: Literal["uncompressed", "zstd"] = "uncompressed"
+) -> list[bytes | memoryview]:
+    """Return one line with the size of each frame, and then each as an Arrow IPC stream."""
+    streams = [each.write_ipc_stream(None, compression=compression).getbuffer() for each in frames]
+    return [f"{json.dumps(list(map(len, streams)))}\n".encode(), *streams]
+
+
+def _read_frames(body: io.BytesIO) -> list[pl.DataFrame]:
+    return [pl.read_ipc_stream(body.read(size)) for size in json.loads(body.readline())]
 
 
 def _decode_keys(content: bytes | None, signature: str) -> list[pl.DataFrame] | None:
     with ignoring_errors():
         if body := _unsealed(content, signature):
-            return [pl.read_ipc_stream(body.read(size)) for size in json.loads(body.readline())]
+            return _read_frames(body)
     return None
 
 
