@@ -61,12 +61,16 @@ class Warehouse:
         self.new_keys = 0
         self.add_day()
 
-    def add_day(self) -> None:
+    def add_orders(self) -> None:
         write_day(path := self.orders / f"{self.days:05}.parquet", self.days, ROWS_PER_FILE)
         if self.is_delta:
             pl.read_parquet(path).write_delta(self.orders, mode="append")
             path.unlink()
         self.days += 1
+        time.sleep(SETTLING_SECONDS)
+
+    def add_day(self) -> None:
+        self.add_orders()
         self.new_keys += NEW_KEYS
         self.write_parents()
 
@@ -135,6 +139,7 @@ def main() -> None:
     report("First run", best(warehouse.ours, warehouse.forget), peers)
     later = best(warehouse.ours, warehouse.add_day, rounds=5)
     report("A later run: one new file, and the parents have gained keys", later, peers)
+    report("A later run with unchanged parents", best(warehouse.ours, warehouse.add_orders, rounds=5), peers)
     report("Each parent lost one key", best(warehouse.ours, warehouse.lose_key), peers)
     os.environ["ORDEQ_INTEGRITY_CACHE"] = "off"
     report("With no memory", best(warehouse.ours, lambda: None), peers)

@@ -10,7 +10,7 @@ from ordeq import node
 from ordeq_polars import PolarsLazyParquet
 
 from benchmarks.keys import N
-from benchmarks.timing import compare, header, made, orphan_counts, quiet_duckdb
+from benchmarks.timing import compare, header, made, new_folder, orphan_counts, quiet_duckdb
 from ordeq_integrity import ForeignKey
 
 DAYS = [date(2026, 1, 1) + timedelta(days=number) for number in range(120)]
@@ -46,11 +46,11 @@ def damage(folder: Path) -> None:
     ).write_parquet(_sales(folder, TODAY))
 
 
-def ours(folder: Path, day: date | None) -> list[int]:
+def ours(folder: Path, day: date | None, **options: str) -> list[int]:
     sales, where = PolarsLazyParquet(path=folder / "sales"), day and f"day = '{day}'"
     parents = {name: PolarsLazyParquet(path=folder / f"{name}.parquet") for name in PARENTS}
     keys = [ForeignKey(sales, parent, on=name, where=where) for name, parent in parents.items()]
-    return orphan_counts([node(lambda rows: None, inputs=sales)], keys)
+    return orphan_counts([node(lambda rows: None, inputs=sales)], keys, **options)
 
 
 def with_polars(folder: Path, day: date | None, *, save: bool) -> list[int]:
@@ -78,12 +78,13 @@ def with_duckdb(folder: Path, day: date | None, *, save: bool) -> list[int]:
 def main() -> None:
     clean, damaged = made("warehouse", generate), made("warehouse-damaged", damage)
     header("Data", "ours", "Polars", "DuckDB", "Ratio")
-    for label, folder, day in (
-        ("clean", clean, None),
-        ("orphans in one partition; all count first, then save the rows", damaged, None),
-        ("clean; `where` names one partition", clean, TODAY),
+    for label, folder, day, options in (
+        ("clean", clean, None, {}),
+        ("orphans in one partition; all count first, then save the rows", damaged, None, {}),
+        ("clean; `where` names one partition", clean, TODAY, {}),
+        ("the same, in a results folder that has earlier runs", clean, TODAY, {"output_dir": new_folder()}),
     ):
         peers = {
             each.__name__: partial(each, folder, day, save=folder is damaged) for each in (with_polars, with_duckdb)
         }
-        compare(label, {"ours": partial(ours, folder, day), **peers}, rounds=2)
+        compare(label, {"ours": partial(ours, folder, day, **options), **peers}, rounds=7 if day else 2)
