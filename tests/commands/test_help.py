@@ -33,8 +33,3 @@ def test_no_line_in_the_list_of_commands_is_cut_short(group, monkeypatch):
 
 def test_version():
     assert command("--version").stdout == f"ordeq-integrity {version('ordeq-integrity')}\n"
-
-
-def test_ctrl_c_does_not_look_like_a_failed_check(project):
-    project.write({"main.py": "raise KeyboardInterrupt"})
-    assert project.python("-m", "ordeq_integrity", "run", "main.py").returncode == 130

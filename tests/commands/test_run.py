@@ -159,3 +159,13 @@ def test_a_program_that_changes_folder_starts_processes_and_runs_twice(project):
     first, second = project.json("run", "main.py")
     assert "P9" in Path(first["orphans_path"]).read_text()
     assert Path(second["orphans_path"]).is_relative_to(project.folder / "integrity-results")
+
+
+def test_a_program_does_not_take_our_command_for_its_own(project):
+    project.write({"main.py": "import click\nassert click.get_current_context(silent=True) is None"})
+    assert project.python("-m", "ordeq_integrity", "run", "main.py", "--allow-unchecked").returncode == 0
+
+
+def test_ctrl_c_does_not_look_like_a_failed_check(project):
+    project.write({"main.py": "raise KeyboardInterrupt"})
+    assert project.python("-m", "ordeq_integrity", "run", "main.py").returncode == 130

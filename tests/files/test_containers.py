@@ -9,7 +9,7 @@ import duckdb
 import pytest
 
 from ordeq_integrity import Table
-from ordeq_integrity.files import table_name
+from ordeq_integrity.files.names import table_name
 from ordeq_integrity.files.paths import tables_in
 
 SHOP = """

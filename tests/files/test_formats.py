@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from ordeq_integrity.files import is_table_file
+from ordeq_integrity.files.names import is_table_file
 
 
 @pytest.fixture

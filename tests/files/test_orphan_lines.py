@@ -72,3 +72,10 @@ def test_lazy_csv(form, rule, picks):
     child = PolarsLazyCSV(path="orders/*/*.csv")
     assert orphans(child, rule, history=True) == orphans(child, rule, history=False)
     assert len(picks) == (form != "quoted")
+
+
+@pytest.mark.parametrize("text", ["k,day\na,2020-02-13\n" + "x,21-03-04\n" * 6, "\nk\na\n" + "x\n" * 6])
+def test_lazy_csv_whose_lines_would_be_parsed_differently_by_themselves(text):
+    Path("orders.csv").write_text(text)
+    child = PolarsLazyCSV(path="orders.csv").with_load_options(try_parse_dates=True)
+    assert orphans(child, {}, history=True) == orphans(child, {}, history=False)

@@ -13,11 +13,12 @@ import narwhals.stable.v2 as nw
 import polars as pl
 import pytest
 from deltalake import DeltaTable
-from ordeq import IO, Input, node
+from ordeq import IO, Input, InputHook, node
 from ordeq_polars import PolarsLazyParquet
 
 from ordeq_integrity import ForeignKey, IntegrityError, Table, run
 from ordeq_integrity.files import file_set
+from ordeq_integrity.measure import scanning
 from ordeq_integrity.pipeline import check_ios
 from ordeq_integrity.store.caches import StoredCleanFiles
 from support.effort import cases
@@ -395,3 +396,63 @@ def test_a_file_that_arrives_during_the_check_does_not_make_another_look_clean()
         orders(keys).write_parquet(ORDERS / f"{name}.parquet", mkdir=True)
     settle()
     assert [orphans(), orphans()] == [1, 1]
+
+
+class Before(InputHook):
+    def __init__(self, action):
+        self.action, self.loaded = action, []
+
+    def before_input_load(self, io):
+        self.action()
+
+    def after_input_load(self, io, data):
+        self.loaded.append(io)
+
+
+@pytest.mark.parametrize("cache", ["on", "off"])
+def test_keys_in_a_file_that_arrives_after_the_parents_load_do_not_count(cache, monkeypatch):
+    """Nodes get the parent without that file."""
+    monkeypatch.setenv("ORDEQ_INTEGRITY_CACHE", cache)
+    write("1", ["a", "x"])
+    orders(["a"]).write_parquet("products/1.parquet", mkdir=True)
+    settle()
+    real = scanning.bind_parent
+
+    def arriving(*arguments):
+        orders(["x"]).write_parquet("products/2.parquet")
+        return real(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(scanning, "bind_parent", arriving)
+        assert checked(PolarsLazyParquet(path=Path("products"))).orphan_count == 1
+    Path("products/2.parquet").unlink()
+    assert checked(PolarsLazyParquet(path=Path("products"))).orphan_count == 1
+
+
+@pytest.mark.parametrize("refreshed", ["child", "parent"])
+@pytest.mark.parametrize("kind", ["delta", "folder", "lazy folder"])
+def test_a_table_is_checked_as_a_hook_has_refreshed_it(kind, refreshed):
+    def save(name, keys):
+        if kind == "delta":
+            orders(keys).write_delta(name, mode="overwrite")
+        else:
+            shutil.rmtree(name, ignore_errors=True)
+            for key in keys:
+                orders([key]).write_parquet(f"{name}/{key}.parquet", mkdir=True)
+
+    ios = {name: (PolarsLazyParquet if "lazy" in kind else Table)(path=name) for name in ("child", "parent")}
+    for name in ios:
+        save(name, ["a", "b"])
+    settle()
+    assert checked(**ios).status == "pass"
+    hook = Before(lambda: save(refreshed, ["a", "x"]) if not hook.loaded else None)
+    ios[refreshed] = ios[refreshed].with_input_hooks(hook)
+    assert checked(**ios).orphan_sample == [{"k": "x" if refreshed == "child" else "b"}]
+    assert hook.loaded == [ios[refreshed]]
+
+
+def test_a_child_with_a_hook_is_remembered_too():
+    write("1", ["a", "b"])
+    settle()
+    child = PolarsLazyParquet(path=ORDERS).with_input_hooks(Before(lambda: None))
+    assert [checked(child=child).rows_scanned for _ in range(2)] == [2, 0]

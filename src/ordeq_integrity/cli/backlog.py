@@ -169,9 +169,7 @@ def _drop(
 
 
 @click.command()
-@click.argument(
-    "name",
-)
+@click.argument("name")
 @which_run
 @which_partition
 @out_option

@@ -11,7 +11,7 @@ from ordeq_integrity.declare.declaration import declaration_of
 from ordeq_integrity.declare.rule import Part, Rule, Sql
 from ordeq_integrity.errors import UnreadableTableError, ignoring_errors
 from ordeq_integrity.evaluate import evaluate_alone
-from ordeq_integrity.files import is_url, table_name
+from ordeq_integrity.files.names import is_url, table_name
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.pipeline.check_ios import load_parent, load_source, load_with_files, origin_of

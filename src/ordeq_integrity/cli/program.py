@@ -5,7 +5,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import NoReturn
 
 import ordeq
+from click.globals import get_current_context, pop_context, push_context
 
 from ordeq_integrity.cli.output import ERROR, FAILED, print_results
 from ordeq_integrity.errors import CheckError, DeclarationError, on_error
@@ -76,7 +77,7 @@ def run_program(
             reports=reports,
         )
         _guard_every_run(launch)
-        with _stdout_to_stderr() if as_json else nullcontext():
+        with _outside_our_command(), _stdout_to_stderr() if as_json else nullcontext():
             own_status, raised = _outcome_of(program)
         runs = launch.runs()
     checks = [result for run in runs for result in run.checks]
@@ -128,6 +129,16 @@ def _errors(runs: Sequence[Run], own_status: object, raised: Exception | None) -
 
 def _describes(recorded: str | None, raised: Exception | None) -> bool:
     return raised is not None and cause_of(raised)[:80] in (recorded or "")
+
+
+@contextmanager
+def _outside_our_command() -> Iterator[None]:
+    """Hide this command from a program that asks Click for its own."""
+    with ExitStack() as restore:
+        while context := get_current_context(silent=True):
+            pop_context()
+            restore.callback(push_context, context)
+        yield
 
 
 @contextmanager

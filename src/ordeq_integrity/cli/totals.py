@@ -152,9 +152,7 @@ def _print_next_steps(statuses: list[PartitionStatus], out: list[str]) -> None:
 
 
 @click.command()
-@click.argument(
-    "name",
-)
+@click.argument("name")
 @out_option
 def missing(name: str, out: str | None) -> None:
     """Print the keys to add to a check's parent, as CSV.

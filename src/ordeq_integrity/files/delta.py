@@ -15,9 +15,9 @@ from urllib.parse import unquote
 import polars as pl
 from deltalake import DeltaTable
 
-from ordeq_integrity.files import is_url
 from ordeq_integrity.files.content import UnreadableError
 from ordeq_integrity.files.lake import LakeFiles
+from ordeq_integrity.files.names import is_url
 from ordeq_integrity.files.parts import partition_of
 from ordeq_integrity.files.shapes import RESERVED, parsed
 from ordeq_integrity.files.stores import Store, Version

@@ -15,9 +15,9 @@ from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.table import FileScanTask, StaticTable
 from pyiceberg.table.metadata import TableMetadataUtil
 
-from ordeq_integrity.files import is_url
 from ordeq_integrity.files.content import UnreadableError, stream, unpacked
 from ordeq_integrity.files.lake import METADATA_SUFFIXES, LakeFiles
+from ordeq_integrity.files.names import is_url
 from ordeq_integrity.files.paths import VERSION_HINT
 from ordeq_integrity.files.stores import Store, Version
 from ordeq_integrity.files.streaming import a_few_at_once, one_after_another

@@ -11,9 +11,9 @@ from typing import Any
 import polars as pl
 from polars.io._expand_paths import _expand_paths
 
-from ordeq_integrity.files import TEXT_SUFFIXES, is_url, suffix_of
 from ordeq_integrity.files.even_lines import count_even_lines, pick_lines
 from ordeq_integrity.files.file_set import FileSet
+from ordeq_integrity.files.names import TEXT_SUFFIXES, is_url, suffix_of
 from ordeq_integrity.files.shapes import KnownFile, Shape
 from ordeq_integrity.files.stores import Store
 from ordeq_integrity.files.streaming import a_few_at_once
@@ -115,7 +115,12 @@ class LazyCsvFiles(_LazyFiles):
         return pl.scan_csv(list(paths), **self._with_schema(self._stored, glob=False))
 
     def has_rows_on_lines(self) -> bool:
-        return "include_file_paths" not in self._options and self.has_even_lines()
+        # Polars takes the format of dates from the first lines it gets, and skips a blank line above a lone column.
+        is_parsed_alike = len(self._stored) > 1 and not any(dtype.is_temporal() for dtype in self._stored.values())
+        if not is_parsed_alike or "include_file_paths" in self._options:
+            return False
+        # The query that numbers the rows has listed the files again.
+        return self.has_even_lines() and self._list() == self._paths
 
     def scan_rows(self, places: Mapping[str, pl.Series]) -> pl.LazyFrame:
         def with_header(path: str) -> bytes:

@@ -8,15 +8,9 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ordeq_integrity.files import (
-    ICEBERG_METADATA,
-    NOT_DATA,
-    PARQUET_SUFFIXES,
-    is_table_file,
-    suffix_of,
-)
 from ordeq_integrity.files.containers import MAGIC_BYTES, Kind, kind_of, members, on_disk
 from ordeq_integrity.files.content import UnreadableError, stream
+from ordeq_integrity.files.names import ICEBERG_METADATA, NOT_DATA, PARQUET_SUFFIXES, is_table_file, suffix_of
 from ordeq_integrity.files.stores import Store, Version, locate, name_in
 
 VERSION_HINT = "version-hint.text"

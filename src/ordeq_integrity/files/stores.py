@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ordeq_integrity.files import bucket_url
 from ordeq_integrity.files.content import Content, head
+from ordeq_integrity.files.names import bucket_url
 from ordeq_integrity.text import cause_of
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import polars as pl
 from ordeq import Input
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.files import bucket_url
+from ordeq_integrity.files.names import bucket_url
 from ordeq_integrity.files.stores import locate
 
 if TYPE_CHECKING:

@@ -17,20 +17,13 @@ import msgspec
 import polars as pl
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.files import (
-    JSON_SUFFIXES,
-    PARQUET_SUFFIXES,
-    TEXT_SUFFIXES,
-    WILDCARD,
-    containers,
-    paths,
-    suffix_of,
-)
+from ordeq_integrity.files import containers, paths
 from ordeq_integrity.files.content import GIB, Content, UnreadableError, as_utf8, head, stream, unpacked
 from ordeq_integrity.files.delimited import prepare_delimited
 from ordeq_integrity.files.even_lines import pick_lines
 from ordeq_integrity.files.file_set import FileSet
 from ordeq_integrity.files.layout import renamed
+from ordeq_integrity.files.names import JSON_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, WILDCARD, suffix_of
 from ordeq_integrity.files.parts import Parts
 from ordeq_integrity.files.records import read_json, read_sqlite
 from ordeq_integrity.files.shapes import KnownFile, Shape, with_empty_text, with_nulls
@@ -121,6 +114,7 @@ class TableFiles(FileSet):
             lines = first.append(places[path].cast(first.dtype) + csv.lines_above_rows)
             return csv.scan(pick_lines(Path(path), lines)).collect()[1:].lazy()
 
+        # A copy that holds these rows in place of the files gives them the table's other columns and its nulls.
         picked = copy(self)
         picked._held = dict(zip(places, a_few_at_once(rows_of, list(places)), strict=True))
         vars(picked).pop("_parts", None)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ordeq_integrity.errors import ignoring_errors
-from ordeq_integrity.files import table_name
+from ordeq_integrity.files.names import table_name
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.identity import locations, ordeq_private
 from ordeq_integrity.identity.locations import IN_MEMORY, TableLocation, wrapped_by
@@ -211,21 +211,26 @@ class StoredTable:
         names = (getattr(self._io, field, None) for field in ("table", "view", "name"))
         return next((name for name in names if isinstance(name, str)), None)
 
+    @property
+    def can_list_files(self) -> bool:
+        """Subclasses do not count, as they may load in another way."""
+        return type(self._io) is Table or self._is_from_ordeq("PolarsLazyParquet", "PolarsLazyCSV")
+
     def files(self) -> "FileSet | None":
         """List the files that the IO would read now. Return None if they are not known, or cannot be listed."""
-        # Not subclasses, which may load in another way. ordeq-polars is slow to import, so only its users do that.
-        io, library = self._io, sys.modules.get("ordeq_polars")
-        is_parquet, is_csv = (
-            type(io) is getattr(library, name, None) for name in ("PolarsLazyParquet", "PolarsLazyCSV")
-        )
         with ignoring_errors():
-            if type(io) is Table:
-                return io.files()
-            if is_parquet or is_csv:
+            if type(self._io) is Table:
+                return self._io.files()
+            if self.can_list_files:
                 from ordeq_integrity.files.lazy_ios import LazyCsvFiles, LazyParquetFiles
 
-                return (LazyParquetFiles if is_parquet else LazyCsvFiles)(vars(io)["path"], load_options_of(io))
+                kind = LazyCsvFiles if self._is_from_ordeq("PolarsLazyCSV") else LazyParquetFiles
+                return kind(vars(self._io)["path"], load_options_of(self._io))
         return None
+
+    def _is_from_ordeq(self, *classes: str) -> bool:
+        """ordeq-polars is slow to import, so only its users do that."""
+        return any(type(self._io) is getattr(sys.modules.get("ordeq_polars"), name, None) for name in classes)
 
     def local_data_files(self) -> list[str]:
         """Return the CSV, Parquet and similar files that are now at the IO's local paths."""

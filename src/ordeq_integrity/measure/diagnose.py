@@ -253,7 +253,7 @@ def diagnose(match: Match, absent: KeyCounts, *, nothing_matches: bool) -> tuple
     def explain(parent: Parent) -> None:
         unfiltered = None
         if match.rule.parent_where is not None:
-            unfiltered = Evidence(absent, parent.with_rows(parent.source.open(match.rule.parent_parts)))
+            unfiltered = Evidence(absent, parent.with_rows(parent.source.open(match.rule.parent_parts, numbered=False)))
         evidence = Evidence(absent, parent, unfiltered)
         if evidence.parent.is_empty():
             filtered = " after parent_where" if match.rule.parent_where is not None else ""

@@ -66,7 +66,9 @@ def duplicates(match: Match) -> ParentFindings:
                 in_use.append(_try_to_count_in_use(match, parent, repeated))
                 repeated = tables.move_to(repeated, parent.rows)
                 first_keys[parent] = repeated.sort(parent.written).head(1)
-                whole = parent.rows.join(repeated, left_on=list(parent.columns), right_on=parent.written, how="semi")
+                whole = parent.numbered_rows.join(
+                    repeated, left_on=list(parent.columns), right_on=parent.written, how="semi"
+                )
                 whole = whole if paired is None else nw.concat([whole, paired])
                 whole = whole.sort(*parent.columns, *({ROW} & set(whole.columns)))
                 rows[place] = parent.source.hand_back(whole, {ROW: "_row"})

@@ -96,8 +96,11 @@ def child_key(rule: Rule, source: Source) -> ChildKey:
 
 class Parent(Struct, frozen=True, eq=False, dict=True):
     source: Source
-    # The rows that count as parents, their key columns, and the user's names for those columns.
+    # The rows that count as parents, and the same with their numbers. Numbering makes Polars list a folder again, so
+    # the keys never come from those: they could be in a file that the nodes do not get.
     rows: Frame
+    numbered_rows: Frame
+    # The key columns, and the user's names for them.
     columns: Sequence[str]
     labels: Sequence[str]
     bounds: Sequence[times.TimeColumn]
@@ -123,7 +126,7 @@ class Parent(Struct, frozen=True, eq=False, dict=True):
         return numbered_names("key", len(self.columns))
 
     def with_rows(self, rows: Frame, *, pinned: bool = False) -> Parent:
-        return replace(self, rows=rows, pinned=pinned)
+        return replace(self, rows=rows, numbered_rows=rows, pinned=pinned)
 
     @cached_property
     def keys_in_engine(self) -> Frame:
@@ -232,7 +235,8 @@ class Parent(Struct, frozen=True, eq=False, dict=True):
 def bind_parent(rule: Rule, child: ChildKey, source: Source, shared: dict[Any, Parent]) -> Parent:
     """Choose the types in which the two sides compare. Checks that choose the same share one `Parent`."""
     with reading_table(source.name):
-        rows = source.open_as_declared(rule.parent_parts, rule.parent_where, "parent_where")
+        rows = source.open_as_declared(rule.parent_parts, rule.parent_where, "parent_where", numbered=False)
+        numbered = rows if source.adapter.in_memory else source.open(rule.parent_parts, rule.parent_where)
         columns, schema = [source.column(part) for part in rule.parent_keys], rows.collect_schema()
         labels, adapter = [source.label(part) for part in rule.parent_keys], adapter_of(rows)
         bounds = [times.time_column(rows, source.column(n), f"{source.name}.{n}") for n in rule.bound_columns]
@@ -249,7 +253,7 @@ def bind_parent(rule: Rule, child: ChildKey, source: Source, shared: dict[Any, P
         bounds = times.start_and_end(rule, bounds, described)
     from_child, from_parent = zip(*pairs, strict=True)
     child_rows = child.source.adapter.height() if child.source.adapter.in_memory else None
-    parent = Parent(source, rows, columns, labels, bounds, from_child, from_parent, time, exact, child_rows)
+    parent = Parent(source, rows, numbered, columns, labels, bounds, from_child, from_parent, time, exact, child_rows)
     sameness = (source, *columns, id(rule.parent_where), rule.valid_between, rule.closed, *pairs, time, exact)
     return shared.setdefault(sameness, parent)
 

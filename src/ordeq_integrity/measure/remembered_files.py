@@ -87,26 +87,28 @@ def _is_worth_caching(match: Match, scan: Scan, listed: LoadedFiles) -> bool:
 
 
 def _recall(match: Match, listed: LoadedFiles) -> _Recalled | None:
+    """Find the files that are still clean, for parents that are unchanged, have grown at the end, or neither."""
     if (cache := match.check.memory) is None or (signature := _signature(match, listed)) is None:
         return None
     stored, version = cache.read(signature), _settled_version_of_parents(match.check)
     keys = [parent.keys.drop(parent.written).to_native().collect(engine="in-memory") for parent in match.parents]
     anew = CleanFiles({}, os.urandom(12).hex(), [each.clear() for each in keys], version)
     if stored is None:
-        return _Recalled(cache, signature, anew, keys)
+        return _Recalled(cache, signature, anew, new_keys=keys)
     now = listed.files.versions
     clean = replace(stored, files={path: file for path, file in stored.files.items() if file.version == now.get(path)})
     if version is not None and version == stored.parents_version:
         return _Recalled(cache, signature, clean, stored_files=stored.files)
     if (first := cache.read_keys(stored.keys_id)) is None:
-        return _Recalled(cache, signature, anew, keys)
+        return _Recalled(cache, signature, anew, new_keys=keys)
     added = _added_at_the_end(first, keys)
     if added and not _any_lost(stored.added_keys, added):
         is_current = version == stored.parents_version and all(map(pl.DataFrame.equals, stored.added_keys, added))
         clean = replace(clean, added_keys=added, parents_version=version)
         return _Recalled(cache, signature, clean, stored_files=stored.files if is_current else None)
-    has_lost_keys = _any_lost(list(map(pl.DataFrame.vstack, first, stored.added_keys)), keys)
-    return _Recalled(cache, signature, anew if has_lost_keys else replace(anew, files=clean.files), keys)
+    if _any_lost(list(map(pl.DataFrame.vstack, first, stored.added_keys)), keys):
+        return _Recalled(cache, signature, anew, new_keys=keys)
+    return _Recalled(cache, signature, replace(anew, files=clean.files), new_keys=keys)
 
 
 def _added_at_the_end(first: list[pl.DataFrame], keys: list[pl.DataFrame]) -> list[pl.DataFrame] | None:

@@ -200,6 +200,7 @@ class _Tally:
         return self.orphans <= MOST_CELLS_HELD // self.no_rows.width
 
     def count(self, batch: pl.DataFrame) -> bool:
+        """Return whether an orphan has shown. As a callback, this therefore ends the scan at the first one."""
         self.counts.update({_ALL_ROWS: batch.height} | {flag: int(batch[flag].sum()) for flag in self.flags})
         return self.orphans > 0
 

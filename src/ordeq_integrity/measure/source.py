@@ -97,7 +97,7 @@ class Source(Struct, frozen=True, eq=False, dict=True):
         computed = {self.column(part): part for part in listed if not isinstance(part, str)}
         return self.adapter.open(positions, {**computed, **(conditions or {})}, where, numbered=numbered)
 
-    def open_as_declared(self, parts: Sequence[Part], where: Any, option: str) -> Frame:
+    def open_as_declared(self, parts: Sequence[Part], where: Any, option: str, *, numbered: bool = True) -> Frame:
         """Like `open`, but an error names the option that cannot be applied to this table."""
         if computed := [part for part in parts if not isinstance(part, str)]:
             with self._applying("the key's expression"):
@@ -107,7 +107,7 @@ class Source(Struct, frozen=True, eq=False, dict=True):
                 rows = self.open([], conditions={INTERNAL: where}, numbered=False)
                 if (dtype := rows.collect_schema()[INTERNAL]) != nw.Boolean:
                     raise DeclarationError(f"the expression must be true or false for each row, but gives {dtype}")
-        return self.open(parts, where)
+        return self.open(parts, where, numbered=numbered)
 
     def is_data(self, frame: Frame) -> nw.Expr:
         """Return a condition that is false for the unknown members that a repair added."""

@@ -56,12 +56,24 @@ def load_with_files(name: str, io: AnyIO, folder: ResultsFolder) -> Source:
 
     What the load finds out about each file is stored, so that a later run need not open it.
     """
-    options = load_options_of(io)
     # A cached frame may come from other files than those that the IO has now.
-    if getattr(io, "is_persisted", True) or (files := StoredTable(io).files()) is None:
+    if not isinstance(io, Input) or io.is_persisted or not StoredTable(io).can_list_files:
+        return load_source(name, io)
+    # A hook may fetch or refresh the files, so it must run before they are listed.
+    with reading_table(name):
+        for hook in io.input_hooks:
+            hook.before_input_load(io)
+        source = _list_and_load(name, io.with_input_hooks() if io.input_hooks else io, folder)
+        for hook in io.input_hooks:
+            hook.after_input_load(io, source.native)
+    return source
+
+
+def _list_and_load(name: str, io: Input[Any], folder: ResultsFolder) -> Source:
+    if (files := StoredTable(io).files()) is None:
         return load_source(name, io)
     fields = own_fields(io) | ({"path": files.identity} if files.identity else {})
-    loaded_by = repr((pl.__version__, type(io), fields, options))
+    loaded_by = repr((pl.__version__, type(io), fields, load_options_of(io)))
     # If an option prints as its memory address, a change to it could not be detected.
     if " at 0x" in loaded_by:
         return load_source(name, io)

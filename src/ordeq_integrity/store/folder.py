@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.files import bucket_url
+from ordeq_integrity.files.names import bucket_url
 from ordeq_integrity.identity.partition import partition_from_text
 from ordeq_integrity.result.fields import Location
 from ordeq_integrity.store.files import STATE, Disk, Files

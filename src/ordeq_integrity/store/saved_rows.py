@@ -10,7 +10,7 @@ import polars as pl
 from msgspec import Struct
 
 from ordeq_integrity.errors import DeclarationError, StoreError, on_error
-from ordeq_integrity.files import is_table_file
+from ordeq_integrity.files.names import is_table_file
 from ordeq_integrity.measure.frame import safe_name, wrap
 from ordeq_integrity.measure.key_counts import ROWS, count_keys
 from ordeq_integrity.measure.tables import adapter_of

@@ -26,7 +26,7 @@ from ordeq_integrity.adopt.discover.keys import (
 from ordeq_integrity.adopt.discover.tables import Candidate, tables_at, tables_in_catalog, tables_in_variables
 from ordeq_integrity.declare.foreign_key import Declared
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.files import is_url
+from ordeq_integrity.files.names import is_url
 from ordeq_integrity.files.paths import tables_in
 from ordeq_integrity.records import replace
 from ordeq_integrity.text import needs_extra

@@ -14,7 +14,7 @@ from ordeq import Input, View
 
 from ordeq_integrity.declare.foreign_key import Declared
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.files import table_name
+from ordeq_integrity.files.names import table_name
 from ordeq_integrity.files.paths import tables_in
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.identity.stored_table import StoredTable

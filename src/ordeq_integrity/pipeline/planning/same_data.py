@@ -17,7 +17,7 @@ from typing import Any, TypeGuard, cast
 
 from ordeq import Input, Output
 
-from ordeq_integrity.files import WILDCARD
+from ordeq_integrity.files.names import WILDCARD
 from ordeq_integrity.identity import ordeq_private
 from ordeq_integrity.identity.locations import SPARK, UNKNOWN, TableLocation, normal_address
 from ordeq_integrity.identity.ordeq_private import AnyIO

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ordeq_integrity.errors import DeclarationError, RefusedError, ignoring_errors
-from ordeq_integrity.files import is_table_file
+from ordeq_integrity.files.names import is_table_file
 from ordeq_integrity.identity.ordeq_private import AnyIO
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.source import Source

@@ -23,8 +23,8 @@ from ordeq_integrity.adopt.discover.stated.model import (
 )
 from ordeq_integrity.adopt.discover.tables import Candidate, LoadedTable, identifier
 from ordeq_integrity.errors import DeclarationError
-from ordeq_integrity.files import is_url, table_name
 from ordeq_integrity.files.layout import count_expected, numbered
+from ordeq_integrity.files.names import is_url, table_name
 from ordeq_integrity.records import replace
 
 _KINDS = "a dbt project's properties, an ODCS contract or a data package"

@@ -14,7 +14,7 @@ from ordeq_integrity.adopt.discover.stated.model import (
     nulls_option,
     read_document,
 )
-from ordeq_integrity.files import table_name
+from ordeq_integrity.files.names import table_name
 from ordeq_integrity.records import replace
 
 Element = dict[str, Any]
