@@ -1,5 +1,6 @@
 """What a daily run moves to and from a bucket (moto's S3, on loopback)"""
 
+import gc
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from time import perf_counter
@@ -106,6 +107,8 @@ def main() -> None:
 
 
 def measure(server: S3, label: str, read: Callable[[], object]) -> None:
+    # Each read is timed only once, so the garbage of the runs before it would count.
+    gc.collect()
     server.requests, started = [], perf_counter()
     read()
     row(label, len(server.requests), milliseconds(perf_counter() - started))

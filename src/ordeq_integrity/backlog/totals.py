@@ -137,10 +137,14 @@ def matching(
     def is_selected(name: str | None) -> bool:
         return pattern in (None, name) or fnmatchcase(name or "", pattern or "")
 
+    def with_selected_days(status: PartitionStatus) -> PartitionStatus:
+        days = list(filter(is_selected, status.days_not_run_before))
+        return status if days == status.days_not_run_before else replace(status, days_not_run_before=days)
+
     every = list(statuses)
     partitions = [each for each in every if not each.stored_table]
     found = [
-        replace(each, days_not_run_before=list(filter(is_selected, each.days_not_run_before)))
+        with_selected_days(each)
         for each in (partitions if month is None else _in_month(partitions, month))
         if is_selected(each.partition)
     ]
