@@ -176,28 +176,41 @@ class KeyTable(Struct, frozen=True, kw_only=True):
                 return any(each.origin == "stored" for each in found)
             return group.origin == "latest" or group.partition == partition
 
-        since: dict[str, int] = {}
-        listed_at: dict[str, int] = {}
-        for group in self.missing:
-            since.update(zip(group.keys, group.since, strict=True))
-            listed_at.update(zip(group.keys, group.listed_at, strict=True))
-        revision = self.revision
-        if any(key not in listed_at for group in found for key in group.keys):
-            revision = max(revision + 1, microseconds(datetime.now(UTC)))
+        revision = max(self.revision + 1, microseconds(datetime.now(UTC)))
+        new = self._with_earlier_times(found, revision)
+        has_new_keys = any(revision in group.listed_at for group in new)
         kept = [
             group.filter(key not in arrived for key in group.keys) for group in self.missing if not is_outdated(group)
         ]
-        # A key that was already missing keeps its earlier times.
-        new = [
-            replace(
+        missing = [group for group in (*kept, *new) if group.keys or not group.is_whole]
+        return replace(self, missing=missing, revision=revision if has_new_keys else self.revision)
+
+    def _with_earlier_times(self, found: Sequence[PartitionKeys], revision: int) -> list[PartitionKeys]:
+        """A key that was already missing keeps its times. The others are listed at `revision`."""
+        stored = {(group.partition, group.origin): group for group in self.missing}
+
+        def stored_alike(group: PartitionKeys) -> PartitionKeys | None:
+            earlier = stored.get((group.partition, group.origin))
+            return earlier if earlier and earlier.keys == group.keys else None
+
+        # Most runs list the same backlog again, and its keys need not be looked up one by one.
+        changed = {key for group in found if not stored_alike(group) for key in group.keys}
+        since: dict[str, int] = {}
+        listed_at: dict[str, int] = {}
+        for group in (group for group in self.missing if not changed.isdisjoint(group.keys)):
+            since.update(zip(group.keys, group.since, strict=True))
+            listed_at.update(zip(group.keys, group.listed_at, strict=True))
+
+        def with_times(group: PartitionKeys) -> PartitionKeys:
+            if earlier := stored_alike(group):
+                return replace(group, since=list(map(min, group.since, earlier.since)), listed_at=earlier.listed_at)
+            return replace(
                 group,
                 since=list(map(min, group.since, map(since.get, group.keys, group.since))),
                 listed_at=[listed_at.get(key, revision) for key in group.keys],
             )
-            for group in found
-        ]
-        missing = [group for group in (*kept, *new) if group.keys or not group.is_whole]
-        return replace(self, missing=missing, revision=revision)
+
+        return list(map(with_times, found))
 
 
 class _Tables(Struct, frozen=True):
