@@ -18,6 +18,7 @@ from ordeq_integrity.measure.findings import Findings, findings_of, joint_share
 from ordeq_integrity.measure.frame import INTERNAL, Frame, numbered_names, with_converted
 from ordeq_integrity.measure.key_sides import MOST_KEYS_MOVED, Parent
 from ordeq_integrity.measure.match import Match, Scan, flag_all, scan_child
+from ordeq_integrity.measure.polars_unstable import is_cheap_to_repeat
 from ordeq_integrity.measure.scanning import bind
 from ordeq_integrity.measure.source import Check, Source
 from ordeq_integrity.measure.tables import adapter_of
@@ -62,7 +63,7 @@ def _bind_all(checks: Sequence[Check], faults: Faults[Check]) -> list[Match]:
             with faults.of(check):
                 matches.append(match := bind(check, number, shared))
                 for parent in match.parents if match.executor.is_local and len(checks) > 1 else ():
-                    if isinstance(parent.source.native, pl.LazyFrame) and parent not in reads:
+                    if parent not in reads and _is_in_binary_files(parent.source):
                         # The check meets any error again, and reports it.
                         reads[parent] = pool.submit(parent.prepare_lookup)
     for match in (match for match in matches if match.rule.on_orphans == "unknown"):
@@ -73,6 +74,11 @@ def _bind_all(checks: Sequence[Check], faults: Faults[Check]) -> list[Match]:
         with faults.of(*quarantines):
             matches = cascade(matches)
     return [match for match in matches if match.check not in faults]
+
+
+def _is_in_binary_files(table: Source) -> bool:
+    """Other lazy frames may share a database connection, which serves one query at a time."""
+    return isinstance(table.native, pl.LazyFrame) and is_cheap_to_repeat(table.native)
 
 
 def _measure_child(matches: Sequence[Match], faults: Faults[Check]) -> dict[Check, Findings]:
