@@ -16,9 +16,9 @@ from ordeq_integrity.server.asset import Asset
 from ordeq_integrity.store import bucket
 from ordeq_integrity.store.api_keys import list_keys
 from ordeq_integrity.store.folder import ResultsFolder
-from ordeq_integrity.store.legacy.upgrade import upgrade
 from ordeq_integrity.store.partitions import list_partitions
 from ordeq_integrity.store.run_files import find_run
+from ordeq_integrity.store.run_index import upgrade
 from ordeq_integrity.store.saved_rows import SavedRows
 from ordeq_integrity.store.stored_checks import read_checks
 from support.effort import cases
@@ -119,7 +119,7 @@ KILLER = """
     import os, shutil, signal, sqlite3, sys
     from itertools import count
     from ordeq_integrity.store.folder import ResultsFolder
-    from ordeq_integrity.store.legacy.upgrade import upgrade
+    from ordeq_integrity.store.run_index import upgrade
 
     def step(*_):
         if next(steps) == fatal:

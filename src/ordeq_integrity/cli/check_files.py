@@ -14,7 +14,7 @@ from ordeq_integrity.evaluate import evaluate_alone
 from ordeq_integrity.files.names import is_url, table_name
 from ordeq_integrity.files.table import Table
 from ordeq_integrity.measure.source import Check, Source
-from ordeq_integrity.pipeline.check_ios import load_parent, load_source, load_with_files, origin_of
+from ordeq_integrity.pipeline.check_ios import load_source, load_with_files, origin_of
 from ordeq_integrity.records import replace
 from ordeq_integrity.result import Result
 from ordeq_integrity.result.run import Run
@@ -43,11 +43,8 @@ def check_files(
     origins = [origin_of(table_name(path), Table(path=path)) for path, _ in files]
 
     def load() -> Check:
-        child_loader: Loader = load_source
-        parent_loader: Loader = load_source
-        if recorder.remembers_files:
-            child_loader, parent_loader = partial(load_with_files, folder=folder), partial(load_parent, folder=folder)
-        source = _load_child(child, rule, child_loader)
+        source = _load_child(child, rule, partial(load_with_files, recorder=recorder, is_child=True))
+        parent_loader = partial(load_with_files, recorder=recorder, is_child=False)
         sources = [
             source if same and source.has(rule.parent_parts) else _load(file, rule.parent_parts, parent_loader)
             for file, same in zip(parents, is_child, strict=True)

@@ -18,6 +18,7 @@ NOT_DATA = re.compile(
     r"(\.|~\$|_started_|_committed_).*|.*\.crc|_SUCCESS|(_common)?_metadata|__MACOSX|Thumbs\.db|desktop\.ini"
 )
 ICEBERG_METADATA = re.compile(r"[v0-9].*\.metadata\.json(\.gz)?")
+# What follows the `//` in each scheme: its description for messages, and its pattern.
 _BUCKETS = {
     **dict.fromkeys(("s3", "gs", "az"), ("BUCKET", r"[\w.-]+")),
     "abfss": ("CONTAINER@ACCOUNT.dfs.core.windows.net", r"[\w-]+@\w+\.dfs\.core\.windows\.net"),

@@ -213,8 +213,9 @@ class Check(Struct, frozen=True, eq=False):
     def parents_version(self) -> str | None:
         """Return a hash of the parents' files and of how their keys are read. None if the keys may depend on more."""
         files = [listed for parent in self.parents if (listed := parent.own_files)]
-        definitions = per_row_definitions(self.rule.parent_keys, self.rule.parent_where)
-        if len(files) < len(self.parents) or definitions is None:
+        if len(files) < len(self.parents):
+            return None
+        if (definitions := per_row_definitions(self.rule.parent_keys, self.rule.parent_where)) is None:
             return None
         facts = [(each.loaded_by, pinned_schema(each.frame), each.files.versions) for each in files]
         return sha256(ascii((definitions, facts)).encode()).hexdigest()

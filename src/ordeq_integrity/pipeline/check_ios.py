@@ -27,6 +27,7 @@ from ordeq_integrity.records import replace
 from ordeq_integrity.result.fields import Location, as_json
 from ordeq_integrity.store.caches import StoredShapes
 from ordeq_integrity.store.folder import ResultsFolder, rows_file
+from ordeq_integrity.store.recorder import Recorder
 from ordeq_integrity.store.saved_rows import write_rows
 from ordeq_integrity.text import without_secrets
 
@@ -51,11 +52,14 @@ def is_lazy(table: Any) -> bool:
     return adapter is not None and not adapter.in_memory
 
 
-def load_with_files(name: str, io: AnyIO, folder: ResultsFolder) -> Source:
-    """Call `load_source`, and add the table's files if they are known for certain.
+def load_with_files(name: str, io: AnyIO, recorder: Recorder, *, is_child: bool) -> Source:
+    """Call `load_source`, and add the table's files if the run remembers files and they are known for certain.
 
     What the load finds out about each file is stored, so that a later run need not open it.
     """
+    # A small parent's keys are quicker to compare than its version.
+    if not recorder.remembers_files or (not is_child and _is_one_small_file(io)):
+        return load_source(name, io)
     # A cached frame may come from other files than those that the IO has now.
     if not isinstance(io, Input) or io.is_persisted or not StoredTable(io).can_list_files:
         return load_source(name, io)
@@ -63,10 +67,17 @@ def load_with_files(name: str, io: AnyIO, folder: ResultsFolder) -> Source:
     with reading_table(name):
         for hook in io.input_hooks:
             hook.before_input_load(io)
-        source = _list_and_load(name, io.with_input_hooks() if io.input_hooks else io, folder)
+        source = _list_and_load(name, io.with_input_hooks() if io.input_hooks else io, recorder.folder)
         for hook in io.input_hooks:
             hook.after_input_load(io, source.native)
     return source
+
+
+def _is_one_small_file(io: AnyIO) -> bool:
+    with suppress(OSError):
+        path = StoredTable(io).local_path
+        return path is not None and path.is_file() and path.stat().st_size < _SMALL_FILE
+    return False
 
 
 def _list_and_load(name: str, io: Input[Any], folder: ResultsFolder) -> Source:
@@ -90,14 +101,6 @@ def _list_and_load(name: str, io: Input[Any], folder: ResultsFolder) -> Source:
                 cache.write(known)
             return replace(source, files=LoadedFiles(source.native, files, loaded_by))
     return source
-
-
-def load_parent(name: str, io: AnyIO, folder: ResultsFolder) -> Source:
-    """Call `load_with_files`, except for one small file, whose keys are quicker to compare than its version."""
-    path, is_small = StoredTable(io).local_path, False
-    with suppress(OSError):
-        is_small = path is not None and path.is_file() and path.stat().st_size < _SMALL_FILE
-    return load_source(name, io) if is_small else load_with_files(name, io, folder)
 
 
 def pin_files(source: Source) -> bool:

@@ -23,7 +23,7 @@ from ordeq_integrity.identity.ordeq_private import AnyIO, is_in_memory
 from ordeq_integrity.identity.partition import Partition
 from ordeq_integrity.identity.stored_table import StoredTable
 from ordeq_integrity.measure.source import Check, Source
-from ordeq_integrity.pipeline.check_ios import OwnOutput, load_parent, load_source, load_with_files, origin_of
+from ordeq_integrity.pipeline.check_ios import OwnOutput, load_source, load_with_files, origin_of
 from ordeq_integrity.pipeline.planning.schedule import Stage
 from ordeq_integrity.pipeline.planning.selection import Selection
 from ordeq_integrity.pipeline.planning.tables import CheckedTable, PlannedCheck, is_loaded_again
@@ -263,10 +263,7 @@ class Guard:
             return replace(earlier, files=None)
         elif table.producer and not (is_saved and isinstance(io, Input) and io.is_persisted):
             return Source(table.name, self._returned[io])
-        if self._recorder.remembers_files:
-            source = (load_with_files if is_child else load_parent)(table.name, io, self._recorder.folder)
-        else:
-            source = load_source(table.name, io)
+        source = load_with_files(table.name, io, self._recorder, is_child=is_child)
         # Cache it, so that nodes receive the frame that was checked. Each IO gets its own copy, as nodes may edit it.
         for each in (io, *table.copies):
             if isinstance(each, Input) and not each.is_persisted:

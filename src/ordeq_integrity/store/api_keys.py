@@ -9,7 +9,8 @@ from msgspec import Struct, structs
 from ordeq_integrity.errors import DeclarationError
 from ordeq_integrity.records import replace
 from ordeq_integrity.store.folder import API_KEYS, ResultsFolder, StateFile, timestamp
-from ordeq_integrity.store.legacy.upgrade import read_state, upgrade
+from ordeq_integrity.store.legacy.upgrade import read_state
+from ordeq_integrity.store.run_index import upgrade
 
 KeyScope = Literal["read-only", "read-write", "admin"]
 

@@ -46,7 +46,6 @@ _IGNORED = (
     *(f"{RUNS}/*Z-*", f"{RUNS}/latest", BACKLOG, STATE, RUN_INDEX_MARKER),
 )
 _LONGEST_FILE_NAME = 200
-# What follows the `//` in each scheme: its description for messages, and its pattern.
 
 OutputDir = str | os.PathLike[str] | None
 

@@ -11,7 +11,7 @@ from ordeq_integrity.store.database import reading, waiting_files, writing
 from ordeq_integrity.store.folder import HISTORY, OutputDir, ResultsFolder, decode, timestamp
 from ordeq_integrity.store.key_table import find_keys, prune_keys
 from ordeq_integrity.store.legacy.runs import upgraded_result
-from ordeq_integrity.store.legacy.upgrade import upgrade
+from ordeq_integrity.store.run_index import upgrade
 from ordeq_integrity.store.stored_checks import read_checks
 
 _NAMED = ":name IN (name, coalesce(module, '') || ':' || name)"

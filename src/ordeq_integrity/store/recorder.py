@@ -34,10 +34,9 @@ from ordeq_integrity.store.folder import (
 from ordeq_integrity.store.key_table import KeyOrigin
 from ordeq_integrity.store.key_writer import KeyWriter, OwedKeys
 from ordeq_integrity.store.legacy.runs import RUN_OF_0_1
-from ordeq_integrity.store.legacy.upgrade import upgrade
 from ordeq_integrity.store.partition_record import PartitionRecord
 from ordeq_integrity.store.partitions import PartitionOrder
-from ordeq_integrity.store.run_index import RunIndex, update_index
+from ordeq_integrity.store.run_index import RunIndex, update_index, upgrade
 from ordeq_integrity.store.saved_rows import header_of, write_rows
 from ordeq_integrity.store.stored_checks import read_checks
 from ordeq_integrity.text import cause_of
@@ -267,8 +266,7 @@ class Recorder:
     def _add_to_history(self, results: Sequence[Result]) -> None:
         if self.keeps_history and results:
             try:
-                if not self.folder.is_upgraded:
-                    upgrade(self.folder)
+                upgrade(self.folder)
                 database.add_new_results(self.folder, results)
             except OSError as error:
                 logger.warning("This run was not recorded in the history: %s", error)

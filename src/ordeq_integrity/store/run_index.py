@@ -256,6 +256,16 @@ def update_index(folder: ResultsFolder, change: Callable[[RunIndex], RunIndex]) 
     return index
 
 
+def upgrade(folder: ResultsFolder) -> None:
+    """Upgrade the folder, or raise an error. Call this before changing data that was once in `history.db`."""
+    if not folder.is_upgraded:
+        from ordeq_integrity.store.legacy.upgrade import move_state_out_of_history
+
+        folder.hide_from_git()
+        move_state_out_of_history(folder)
+        update_index(folder, lambda index: index)
+
+
 def _upgraded(folder: ResultsFolder, index: RunIndex | None) -> RunIndex:
     if index and index.is_upgraded:
         return index

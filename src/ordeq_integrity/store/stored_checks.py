@@ -9,8 +9,8 @@ from msgspec import Struct
 from ordeq_integrity.declare.rule import DuplicateParents, Nulls
 from ordeq_integrity.records import replace
 from ordeq_integrity.store.folder import STORED_CHECKS, STORED_CHECKS_MARKER, DamagedFileError, ResultsFolder, StateFile
-from ordeq_integrity.store.legacy.upgrade import read_state, upgrade
-from ordeq_integrity.store.run_index import update_index
+from ordeq_integrity.store.legacy.upgrade import read_state
+from ordeq_integrity.store.run_index import update_index, upgrade
 
 Interval = Literal["hourly", "daily", "weekly"]
 

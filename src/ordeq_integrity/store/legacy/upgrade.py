@@ -32,17 +32,9 @@ from ordeq_integrity.store.legacy.state_files import (
 )
 from ordeq_integrity.store.partition_record import PartitionRecord, later_in_series, partitions_after
 from ordeq_integrity.store.run_files import RECORD, is_our_results_file, last_to_end, read_run, runs_in
-from ordeq_integrity.store.run_index import RUN_INDEX, PartitionTable, RunIndex, index_file, update_index
+from ordeq_integrity.store.run_index import RUN_INDEX, PartitionTable, RunIndex, index_file
 
 logger = logging.getLogger("ordeq_integrity")
-
-
-def upgrade(folder: ResultsFolder) -> None:
-    """Upgrade the folder, or raise an error. Call this before changing data that was once in `history.db`."""
-    if not folder.is_upgraded:
-        folder.hide_from_git()
-        _move_state_out_of_history(folder)
-        update_index(folder, lambda index: index)
 
 
 def read_state(file: StateFile[T]) -> T:
@@ -74,7 +66,7 @@ def upgrade_folder(folder: ResultsFolder, index: RunIndex | None) -> RunIndex:
     """Take the three steps, and return the index for the caller to write."""
     is_upgraded = False
     with _ignoring_damaged_history():
-        _move_state_out_of_history(folder)
+        move_state_out_of_history(folder)
         is_upgraded = True
     if index is None:
         _copy_files_of_0_1(folder)
@@ -98,7 +90,7 @@ def _ignoring_damaged_history() -> Iterator[None]:
         logger.warning("Continuing without the history: %s", error)
 
 
-def _move_state_out_of_history(folder: ResultsFolder) -> None:
+def move_state_out_of_history(folder: ResultsFolder) -> None:
     with reading(folder) as database:
         if not has_moved_tables(database):
             return
